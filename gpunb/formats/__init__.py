@@ -1,0 +1,1 @@
+"""Text to samples: one module a format, and the reader that feeds them."""

@@ -1,0 +1,1 @@
+"""The IPython side of gpunb: the `%%gpulog` magic."""

@@ -1,0 +1,165 @@
+"""NVIDIA devices, through NVML. Each reading fails alone."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import pynvml
+
+from gpunb.formats.model import Device, ProcessRow
+from gpunb.measurements import GPU_NAMES, with_fullness
+from gpunb.sources.base import Noter, Readings, Source, Wish
+from gpunb.sources.nvml_devices import NvmlDevice, ask, find_devices
+from gpunb.sources.nvml_processes import ProcessList
+from gpunb.sources.nvml_readings import EVERY_SAMPLE, MEMORY, NVLINK, PCIE, Call, Profiler, Reading
+from gpunb.sources.selection import choose
+from gpunb.text import listed
+
+_LASTING_FAULTS = (
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+)
+_RETRY_SECONDS = 5
+_SLOW_READING_SECONDS = 3
+
+
+def open_source(wish: Wish) -> Source:
+    return NvmlSource(choose(find_devices(), wish), wish.note)
+
+
+class _Faults:
+    """The failures of one pass over the GPUs, so that one note names all on which a reading failed."""
+
+    def __init__(self, note: Noter, noted: set[tuple[int, str]]) -> None:
+        self._note, self._noted = note, noted
+        self._fresh: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+
+    def add(self, gpu: int, what: str, error: Exception) -> None:
+        if getattr(error, "value", None) == pynvml.NVML_ERROR_GPU_IS_LOST:
+            self._note(f"GPU {gpu} is lost: it fell off the bus. See dmesg for an Xid error.", urgent=True)
+        elif (gpu, what) not in self._noted:
+            self._noted.add((gpu, what))
+            self._fresh[what, str(error)].append(gpu)
+
+    def report(self) -> None:
+        for (what, reason), gpus in self._fresh.items():
+            self._note(f"Could not read {what} on GPU {listed(gpus)}: {reason}.")
+
+
+class _Probe:
+    """One reading of one device. It keeps to the first call that works, so its meaning never shifts."""
+
+    def __init__(self, gpu: int, names: Sequence[str], calls: Sequence[Call]) -> None:
+        self.gpu, self.names = gpu, names
+        self.uses_fallback = False
+        self._calls = calls
+        self._retry_at = 0.0
+
+    def read(self, now: float, faults: _Faults) -> Iterable[tuple[str, float]]:
+        if now < self._retry_at:
+            return ()
+        errors = []
+        for call in self._calls:
+            try:
+                values = call()
+            except Exception as error:
+                errors.append(error)
+                continue
+            if len(self._calls) > 1:
+                self._calls, self.uses_fallback = [call], bool(errors)
+            return [(name, v) for name, v in zip(self.names, values, strict=True) if v is not None]
+        passing = [error for error in errors if getattr(error, "value", None) not in _LASTING_FAULTS]
+        if not passing:
+            self._retry_at = now + _RETRY_SECONDS
+        faults.add(self.gpu, listed(self.names), (passing or errors)[-1])
+        return ()
+
+
+class NvmlSource(Source):
+    name = "nvml"
+    columns = GPU_NAMES
+
+    def __init__(self, chosen: dict[int, NvmlDevice], note: Noter) -> None:
+        self._note = note
+        self._noted: set[tuple[int, str]] = set()
+        self._gpus = list(chosen)
+        self._working = {gpu: device for gpu, device in chosen.items() if device.handle is not None}
+        self._probes = self._probes_for(EVERY_SAMPLE)
+        self._profilers = {gpu: Profiler(device) for gpu, device in self._working.items()}
+        self._slow_values: dict[_Probe, tuple[float, Iterable[tuple[str, float]]]] = {}
+        self._process_lists = {gpu: ProcessList(gpu, device.handle) for gpu, device in self._working.items()}
+        driver = ask(pynvml.nvmlSystemGetDriverVersion)
+        first = self.read()
+        self.devices = [
+            Device(gpu, device.uuid, device.index, device.name, "NVIDIA", driver, first[gpu].get("fb_total"))
+            for gpu, device in chosen.items()
+        ]
+        self._explain(chosen, first)
+
+    def _probes_for(self, readings: Iterable[Reading]) -> list[_Probe]:
+        probes = []
+        for reading in readings:
+            for gpu, device in self._working.items():
+                # The first slice of a card is the one that keeps the card's index.
+                if reading.scope != "once a card" or gpu == device.index:
+                    handle = device.handle if reading.scope == "device" else device.card
+                    probes.append(_Probe(gpu, reading.names, reading.calls(handle)))
+        return probes
+
+    def _explain(self, chosen: dict[int, NvmlDevice], first: Readings) -> None:
+        for gpu, device in chosen.items():
+            if device.fault:
+                self._note(f"GPU {gpu} cannot be read: {device.fault}.", urgent=device.counted_by_cuda)
+        if slices := [gpu for gpu, device in chosen.items() if device.is_slice]:
+            self._note(
+                f"GPU {listed(slices)}: a MIG slice has no utilisation (see smutil, on Hopper and later). "
+                "Temperature and clocks are the card's; its power and traffic stand on its first slice."
+            )
+        if older := [probe.gpu for probe in self._probes if probe.names == MEMORY.names and probe.uses_fallback]:
+            self._note(f"On GPU {listed(older)}, this driver counts its own reserve as memory used.")
+        if self._working and not any(first.values()):
+            self._note("NVML starts but gives no readings here, as on a Jetson. Try tegrastats.", urgent=True)
+
+    def read(self) -> Readings:
+        now = time.monotonic()
+        readings: Readings = {gpu: {} for gpu in self._gpus}
+        faults = _Faults(self._note, self._noted)
+        for probe in self._probes:
+            readings[probe.gpu].update(probe.read(now, faults))
+        faults.report()
+        for probe, (read_at, values) in self._slow_values.copy().items():
+            # A GPU that has gone silent keeps no figures from before.
+            if now - read_at < _SLOW_READING_SECONDS and readings[probe.gpu]:
+                readings[probe.gpu].update(values)
+        return {gpu: with_fullness(values) for gpu, values in readings.items()}
+
+    def slow_jobs(self) -> Sequence[Callable[[], None]]:
+        profiles = [_Probe(gpu, Profiler.names, [profiler]) for gpu, profiler in self._profilers.items()]
+        groups = (profiles + self._probes_for([NVLINK]), self._probes_for([PCIE]))
+        return [partial(self._read_slowly, probes) for probes in groups]
+
+    def _read_slowly(self, probes: Sequence[_Probe]) -> None:
+        faults = _Faults(self._note, self._noted)
+        for probe in probes:
+            values = probe.read(time.monotonic(), faults)
+            self._slow_values[probe] = (time.monotonic(), values)
+        faults.report()
+
+    def processes(self) -> dict[int, list[ProcessRow]]:
+        found = {}
+        faults = _Faults(self._note, self._noted)
+        for gpu, process_list in self._process_lists.items():
+            try:
+                found[gpu] = process_list.read()
+            except pynvml.NVMLError as error:
+                faults.add(gpu, "the list of processes", error)
+        faults.report()
+        return found
+
+    def close(self) -> None:
+        for profiler in self._profilers.values():
+            with suppress(pynvml.NVMLError):
+                profiler.close()
