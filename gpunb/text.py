@@ -19,3 +19,16 @@ def counted(count: int, noun: str) -> str:
 def reason_of(error: BaseException) -> str:
     """Return an exception's own words, without errno's prefix."""
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def duration(seconds: float) -> str:
+    if seconds < 99.95:
+        return f"{seconds:.{2 if seconds < 1 else 1}f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def energy(joules: float) -> str:
+    if joules < 3600:
+        return f"{joules:,.{int(joules < 10)}f} J"
+    return f"{joules / 3600:.1f} Wh" if joules < 3.6e6 else f"{joules / 3.6e6:,.2f} kWh"

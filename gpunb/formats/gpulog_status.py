@@ -5,14 +5,14 @@ import os
 import re
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 from gpunb.formats.gpulog_writer import SIGNATURE
-from gpunb.formats.model import Device, RunInfo, Status
+from gpunb.formats.model import Device, Log, RunInfo, Status
 
 _END_BYTES = 1 << 16
 _SILENT_SECONDS = 60
@@ -59,6 +59,17 @@ def is_being_recorded(path: Path, info: RunInfo) -> bool:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _END_BYTES))
         has_ended = re.search(rb"^#end \{.*\}\r?$", file.read(), re.MULTILINE)
     return not has_ended and sampler_lives(path, info)
+
+
+def status_of(log: Log, path: Path | None) -> Status:
+    if log.ending or log.info.id is None or log.info.sampler_pid is None:
+        return log.ending or "unknown"
+    return "recording" if path and sampler_lives(path, log.info) else "died"
+
+
+def overall_status(statuses: Collection[Status]) -> Status:
+    by_weight: tuple[Status, ...] = ("recording", "died", "failed", "interrupted", "finished")
+    return next((status for status in by_weight if status in statuses), "unknown")
 
 
 def sampler_lives(path: Path, info: RunInfo) -> bool:

@@ -94,7 +94,7 @@ class NvmlSource(Source):
         driver = ask(pynvml.nvmlSystemGetDriverVersion)
         first = self.read()
         self.devices = [
-            Device(gpu, device.uuid, device.index, device.name, "NVIDIA", driver, first[gpu].get("fb_total"))
+            Device(gpu, device.uuid, device.index, device.name, "NVIDIA", driver, first[gpu].get("fb_total"), None, device.is_allotted)
             for gpu, device in chosen.items()
         ]
         self._explain(chosen, first)

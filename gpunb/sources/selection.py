@@ -8,7 +8,8 @@ from gpunb.errors import DeviceError
 from gpunb.sources.base import Wish
 from gpunb.text import listed
 
-ENVIRONMENT_KEYS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_ALLOTTING_KEYS = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+ENVIRONMENT_KEYS = (*_ALLOTTING_KEYS, "CUDA_DEVICE_ORDER")
 
 
 @dataclass(eq=False)
@@ -21,6 +22,7 @@ class Candidate:
     """The UUIDs that stand for it: its card's and, for a slice, its own."""
     model: str | None = None
     counted_by_cuda: bool = True
+    is_allotted: bool = False
 
 
 _C = TypeVar("_C", bound=Candidate)
@@ -34,6 +36,10 @@ def choose(candidates: Sequence[_C], wish: Wish) -> dict[int, _C]:
         chosen = list(candidates)
     else:
         chosen = [found for entry in wish.gpus for found in _asked_for(candidates, entry)]
+    # Without the variable or a scheduler, a process merely sees the GPUs of a shared server.
+    if any(key in wish.environ for key in _ALLOTTING_KEYS):
+        for candidate in _visible(candidates, wish._replace(note=lambda text, urgent=False: None)):
+            candidate.is_allotted = True
     numbered: dict[int, _C] = {}
     spare = max((candidate.index for candidate in candidates), default=0) + 1
     for candidate in candidates:

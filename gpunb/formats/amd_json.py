@@ -1,0 +1,81 @@
+"""The JSON of `rocm-smi`, `hy-smi` and `amd-smi`: any number of documents, on one line or many."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gpunb.formats import limits
+from gpunb.formats.amd_keys import add_sample
+from gpunb.formats.parser import Context, Parser
+
+_OPENING = re.compile(r"\s*(?:\{|\[\s*\{?)\s*(?:$|\"(?:card\d+|gpu|gpu_data|timestamp|system)\"\s*:)")
+_INNER_LINE = re.compile(r"\s*(?:[\"{}\]]|\[\s*(?:$|[\"{\[])|(?:-?[\d.]+|null|true|false),?\s*$)")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_LONGEST_DOCUMENT = 8 * limits.LINE_BYTES
+
+
+class AmdJsonParser(Parser):
+    title = "rocm-smi or amd-smi JSON"
+    vendor = "AMD"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.sink.is_confirmed = False
+        self._lines: list[str] = []
+        self._depth = self._size = self._first_line = 0
+
+    @classmethod
+    def recognises(cls, line: str, context: Context) -> bool:
+        return _OPENING.match(line) is not None
+
+    def take(self, line: str) -> bool:
+        expects_value = self._lines and self._lines[-1].rstrip().endswith(("[", ":", "},"))
+        if _OPENING.match(line) and (not expects_value or (not line[0].isspace() and self._lines[-1][0].isspace())):
+            self.finish()
+            self._first_line = self.context.line_number
+        elif not self._lines or not _INNER_LINE.match(line):
+            return False
+        self._lines.append(line)
+        brackets = _STRING.sub("", line)
+        self._depth += sum(map(brackets.count, "{[")) - sum(map(brackets.count, "}]"))
+        self._size += len(line)
+        if self._depth <= 0 or self._size > _LONGEST_DOCUMENT:
+            self.finish()
+        return True
+
+    def finish(self) -> None:
+        text, self._lines, self._depth, self._size = "".join(self._lines), [], 0, 0
+        try:
+            found = list(_gpus(json.loads(text))) if text else []
+        except (ValueError, RecursionError):
+            if re.search(r'"(?:card\d+|gpu)"\s*:', text):
+                self.sink.is_confirmed = True
+                self.context.dropped.append(self._first_line)
+            return
+        for gpu, pairs in found:
+            add_sample(self.sink, gpu, pairs)
+
+
+def _gpus(document: Any) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+    if isinstance(document, list):
+        for entry in document:
+            yield from _gpus(entry)
+    elif isinstance(document, dict):
+        if type(document.get("gpu")) is int and 0 <= document["gpu"] < 10**6:
+            yield document["gpu"], list(_leaves(document))
+        yield from _gpus(document.get("gpu_data"))
+        for key, card in document.items():
+            if number := re.fullmatch(r"card([0-9]{1,6})", key):
+                yield int(number[1]), [*_leaves(card), *_leaves(document.get("system"))]
+
+
+def _leaves(node: Any, section: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in node.items() if isinstance(node, dict) else ():
+        name = f"{section}.{key}" if section else key
+        if isinstance(value, dict) and "value" in value:
+            yield name, f"{value['value']} {value.get('unit', '')}"
+        elif isinstance(value, dict):
+            yield from _leaves(value, key)
+        elif not isinstance(value, list):
+            yield name, str(value)

@@ -1,0 +1,163 @@
+"""Writes a run as .gpulog, .csv or .parquet."""
+
+import csv
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+import pandas as pd
+
+from gpunb.errors import LogError
+from gpunb.formats import parquet
+from gpunb.formats.export_csv import KEYS, SIMULATED, as_text_cell
+from gpunb.formats.frames import Contents
+from gpunb.formats.gpulog_status import is_being_recorded, overall_status, peek_info
+from gpunb.formats.gpulog_writer import SUFFIX, opening_lines, record_line, unit_word
+from gpunb.formats.loading import Part
+from gpunb.formats.model import Log, RunInfo
+from gpunb.measurements import describe
+from gpunb.text import listed, printable, reason_of
+
+SUFFIXES = (SUFFIX, ".csv", ".parquet")
+_ROWS_AT_ONCE = 50_000
+
+
+def save(contents: Contents, path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise LogError(f"Cannot tell a format from the name {path.name!r}. End it in one of: {listed(SUFFIXES)}.")
+    if (info := peek_info(path)) and is_being_recorded(path, info):
+        raise LogError(f"{path} is still being recorded. Choose another path.")
+    with replacing(path) as draft:
+        if suffix == ".parquet":
+            parquet.write(contents.df, [_merged(contents, worker) for worker in contents.workers], draft)
+        else:
+            with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
+                (_write_csv if suffix == ".csv" else _write_gpulog)(contents, file)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a draft to write, which then takes the place of `path` whole, or not at all."""
+    path = path.resolve()
+    draft = path.with_name(f".gpunb-{uuid.uuid4().hex[:12]}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        if path.is_file():
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
+    except OSError as error:
+        raise LogError(f"Cannot write {path}: {reason_of(error)}. Choose another path.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _write_csv(contents: Contents, file: TextIO) -> None:
+    frame = contents.df
+    names = [name for name in frame.select_dtypes("number") if name not in KEYS]
+    marked = [SIMULATED] if contents.is_simulated else []
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow([*KEYS, *(as_text_cell(printable(str(name))) for name in names), *marked])
+    zone = "+00:00" if frame["timestamp"].dt.tz else ""
+    workers = {worker: as_text_cell(printable(worker)) for worker in contents.workers}
+    for rows in _pieces(frame):
+        times = [f"{time[:10]} {time[11:]}{zone}" if time else "" for time in _iso_times(rows)]
+        numbers = [_texts(rows[name], missing="") for name in ("elapsed", "gpu", *names)]
+        columns = [times, numbers[0], rows["worker"].map(workers), *numbers[1:], *(["true"] * len(rows) for _ in marked)]
+        writer.writerows(zip(*columns, strict=True))
+
+
+def _merged(contents: Contents, worker: str) -> Log:
+    """Describe one worker, whose samples may have come from several logs."""
+    parts = [part for part in contents.parts if part.log.info.worker == worker]
+    first = next((part.log for part in parts if part.log.info.start is not None), parts[0].log)
+    is_zoned = contents.df["timestamp"].dt.tz is not None or contents.processes["timestamp"].dt.tz is not None
+    has_date = first.info.start is not None and first.info.clock in ("utc", "local")
+    info: RunInfo = replace(
+        first.info,
+        start=round((first.info.start or 0) - 1000 * contents.shifts[first]) if has_date else None,
+        clock="utc" if is_zoned else "local",
+        sampler_pid=None,
+        pid_space=None,
+    )
+    log = Log(info, {gpu: device for (owner, gpu), device in contents.inventory.items() if owner == worker})
+    for part in parts:
+        log.units |= part.log.units
+        for note in part.log.notes:
+            log.note(*note)
+    status = overall_status([part.status for part in parts])
+    log.ending = "unknown" if status == "recording" else status
+    return log
+
+
+def _write_gpulog(contents: Contents, file: TextIO) -> None:
+    for worker in contents.workers:
+        log = _merged(contents, worker)
+        file.write(opening_lines(log.info, log.devices.values()))
+        for text in contents.damage:
+            log.note(text)
+        file.writelines(record_line("note", note._asdict()) for note in log.notes)
+        _write_rows(contents.host[contents.host["worker"] == worker], log, file, is_host=True)
+        _write_rows(contents.df[contents.df["worker"] == worker], log, file, is_host=False)
+        for part in contents.parts:
+            if part.log.info.worker == worker:
+                _write_records(contents, part, file)
+        file.write(record_line("end", {"status": log.ending}))
+
+
+def _write_records(contents: Contents, part: Part, file: TextIO) -> None:
+    for when, sightings in groupby(contents.sightings(part), key=lambda sighting: sighting.when):
+        rows = [[None if cell != cell else cell for cell in sighting.process] for sighting in sightings]
+        file.write(record_line("processes", {"time": when and when.ms, "rows": rows}))
+
+
+def _write_rows(frame: pd.DataFrame, log: Log, file: TextIO, is_host: bool) -> None:
+    if frame.empty:
+        return
+    names = [name for name in frame.select_dtypes("number") if name not in KEYS]
+    ms = frame["timestamp"].to_numpy("datetime64[ms]").astype(np.int64)
+    if log.info.start is None or not np.array_equal((ms - log.info.start) / 1000, frame["elapsed"]):
+        names.append("elapsed")
+    headings = ["_".join(printable(str(name)).split()) for name in names]
+    units = [unit_word(printable(describe(name, log.units.get(name, "")).unit)) for name in names]
+    widths = [
+        max(len(heading), len(unit), *map(len, _texts(frame[name].drop_duplicates(), missing="-")))
+        for name, heading, unit in zip(names, headings, units, strict=True)
+    ]
+    cells = "".join(f" %{width}s" for width in widths)
+    if is_host:
+        file.write(f"#host-columns{cells % tuple(headings)}\n#host-units  {cells % tuple(units)}\n")
+    else:
+        file.write(f"#Date     Time         gpu{cells % tuple(headings)}\n")
+        file.write(f"#YYYYMMDD HH:MM:SS.{'UTC' if log.info.clock == 'utc' else 'mmm'} Idx{cells % tuple(units)}\n")
+    template = f"#host %s{cells}\n" if is_host else f" %s %3s{cells}\n"
+    for rows in _pieces(frame):
+        times = [f"{t[:10].replace('-', '')} {t[11:]}" if t else f"{'-':>8} {'-':>12}" for t in _iso_times(rows)]
+        columns = [_texts(rows[name], missing="-") for name in (names if is_host else ["gpu", *names])]
+        file.writelines(template % row for row in zip(times, *columns, strict=True))
+
+
+def _pieces(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    return (frame.iloc[start : start + _ROWS_AT_ONCE] for start in range(0, len(frame), _ROWS_AT_ONCE))
+
+
+def _iso_times(rows: pd.DataFrame) -> list[str]:
+    texts = np.datetime_as_string(rows["timestamp"].to_numpy("datetime64[ms]")).tolist()
+    return ["" if text == "NaT" else text for text in texts]
+
+
+def _texts(column: "pd.Series[float]", missing: str) -> list[str]:
+    """Spell numbers so that they read back the same."""
+    distinct, places = np.unique(column.to_numpy(np.float64), return_inverse=True)
+    texts = [repr(value).removesuffix(".0") if math.isfinite(value) else missing for value in distinct.tolist()]
+    return list(np.array(texts, object)[places])

@@ -1,0 +1,102 @@
+"""What a recorded cell shows, while it runs and afterwards."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.display import DisplayHandle
+
+from gpunb.run import Run
+from gpunb.text import printable
+from gpunb.views import still
+from gpunb.views.table import as_text, table_of
+from gpunb.views.ticker import Ticker
+
+_PICTURE_SECONDS = 2.0
+
+
+class TextOutput:
+    """For a terminal: the table, at the end."""
+
+    def __init__(self, shell: InteractiveShell, run: Run, names: Sequence[str]) -> None:
+        self._shell, self._run, self._names = shell, run, names
+
+    def finish(self) -> None:
+        print(as_text(table_of(self._run._origin.feed().chart)))
+
+
+class _NotebookOutput(TextOutput):
+    def __init__(self, shell: InteractiveShell, run: Run, names: Sequence[str]) -> None:
+        super().__init__(shell, run, names)
+        self._feed = run._origin.feed()
+        self._chart_display, self._line_display = DisplayHandle(), DisplayHandle()
+        self._was_cleared = False
+
+    def _begin(self, advice: str) -> None:
+        line = f"gpunb: recording to {printable(str(self._run.path))}{advice}"
+        self._line_display.display({"text/plain": line}, raw=True)
+        self._hooks("register_hook")
+
+    def _hooks(self, method: str) -> None:
+        if change := getattr(self._shell.display_pub, method, None):
+            change(self._notice_clearing)
+
+    def _notice_clearing(self, message: dict[str, Any]) -> dict[str, Any]:
+        self._was_cleared |= message.get("msg_type") == "clear_output"
+        return message
+
+    def _still(self, wrapper: tuple[str, str] = ("", "")) -> dict[str, Any]:
+        chart = self._feed.chart
+        data, metadata = still.bundle(chart, chart.checked(self._names), wrapper)
+        return {"obj": data, "metadata": metadata, "raw": True}
+
+    def _end(self, final: dict[str, Any]) -> None:
+        self._hooks("unregister_hook")
+        self._line_display.update({}, raw=True)
+        # The cell's own clear_output has taken the chart's place away, so it gets a new one.
+        if self._was_cleared:
+            self._chart_display.update({}, raw=True)
+            self._chart_display = DisplayHandle()
+            self._chart_display.display(**final)
+        else:
+            self._chart_display.update(**final)
+
+
+class PictureOutput(_NotebookOutput):
+    def __init__(self, shell: InteractiveShell, run: Run, names: Sequence[str]) -> None:
+        super().__init__(shell, run, names)
+        self._chart_display.display(**self._still())
+        self._begin("")
+        self._ticker = Ticker(self._refresh, _PICTURE_SECONDS)
+
+    def _refresh(self) -> bool:
+        self._feed.poll()
+        self._chart_display.update(**self._still())
+        return not self._feed.has_ended
+
+    def finish(self) -> None:
+        self._ticker.stop()
+        self._feed.poll()
+        self._end(self._still())
+
+
+class LiveOutput(_NotebookOutput):
+    def __init__(self, shell: InteractiveShell, run: Run, names: Sequence[str]) -> None:
+        from gpunb.views.widget import ChartWidget
+
+        super().__init__(shell, run, names)
+        self._widget = ChartWidget(self._feed, names, is_replaced_at_end=True)
+        self._chart_display.display(self._widget)
+        self._begin(" · No plot? Use --display picture, or gpunb.watch() in another notebook.")
+
+    def finish(self) -> None:
+        # The final output leaves the widget's mimetype out, or a new kernel would show "model not found".
+        final = self._still(self._widget.finish(lambda: self._chart_display.update(**final)))
+        self._end(final)
+        del self._run  # The widget stays open, and must not keep the run's frames with it.
+
+
+def open_output(shell: InteractiveShell, run: Run, display: str, names: Sequence[str]) -> TextOutput:
+    if getattr(shell, "kernel", None) is None:
+        return TextOutput(shell, run, names)
+    return (LiveOutput if display == "live" else PictureOutput)(shell, run, names)

@@ -1,0 +1,66 @@
+"""One cell under `%%gpulog`. Once the run has started, no fault of gpunb's reaches the cell."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+
+from gpunb import api
+from gpunb.errors import DeviceError, LogError
+from gpunb.ipython import flags
+from gpunb.text import printable
+
+if TYPE_CHECKING:
+    from gpunb.ipython.outputs import TextOutput
+
+
+class RecordedCell:
+    def __init__(self, shell: InteractiveShell, line: str) -> None:
+        self._shell, self._flags = shell, flags.parse(line)
+        self._output: TextOutput | None = None
+        self._run = self._start()
+        try:
+            self._bind()
+            if self._flags.display != "none":
+                with _reported("The plot could not be shown"):
+                    from gpunb.ipython.outputs import open_output
+
+                    self._output = open_output(shell, self._run, self._flags.display, self._flags.measurement)
+        except KeyboardInterrupt as interrupt:
+            self.finish(interrupt)
+            raise
+
+    def _start(self) -> api.Recording:
+        given = self._flags
+        try:
+            return api.start(given.name, interval=given.interval, gpus=given.gpus, path=given.file, source=given.source)
+        except (DeviceError, LogError) as error:
+            # IPython shows this line in place of a traceback through gpunb.
+            line = printable(f"{type(error).__name__}: {error}")
+            error._render_traceback_ = lambda: [line]  # type: ignore[union-attr]
+            raise
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+
+    def _bind(self) -> None:
+        if self._flags.output:
+            self._shell.user_ns[self._flags.output] = self._run
+
+    def finish(self, error: BaseException | None) -> None:
+        try:
+            self._run.__exit__(error and type(error), error, None)
+        finally:
+            self._bind()  # The cell may have used the name for something else.
+            if self._output:
+                with _reported("The plot could not be finished"):
+                    self._output.finish()
+
+
+@contextmanager
+def _reported(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        api.say(f"{what} ({error!r}). The recording is not affected: see gpunb.last().")

@@ -1,0 +1,139 @@
+// The chart's element. In a widget it shows a placeholder, and in a final output a picture, until there is data.
+
+const SILENCE_MS = 3000;
+const MOST_PANELS = 6;
+const SECOND_CHOICES = ["sm", "fb", "pwr", "cpu", "temp", "ram"];
+
+function themeOf(node) {
+  const style = getComputedStyle(node);
+  const [red, green, blue] = style.color.match(/[\d.]+/g).map(Number);
+  const isDark = red + green + blue > 384;
+  return {
+    isDark,
+    text: isDark ? "#c9c9c9" : "#4a4a4a",
+    grid: isDark ? "rgba(255, 255, 255, 0.12)" : "rgba(0, 0, 0, 0.09)",
+    background: style.getPropertyValue("--gpunb-background").trim() || (isDark ? "#1e1e1e" : "#ffffff"),
+    font: style.fontFamily,
+  };
+}
+
+class ChartElement extends HTMLElement {
+  panels = [];
+  #isDue = false;
+  #isSettingRange = false;
+  #askedAt = null;
+  #refresh = () => {
+    if (!this.#isDue) requestAnimationFrame(() => ((this.#isDue = false), this.isConnected && this.#update()));
+    this.#isDue = true;
+  };
+  #resizing = new ResizeObserver(this.#refresh);
+
+  connectedCallback() {
+    this.store = Store.of(this.dataset.chart);
+    this.store.listeners.add(this.#refresh);
+    this.#resizing.observe(this);
+    this.watch = setInterval(() => this.#check(), 1000);
+    this.#refresh();
+  }
+
+  disconnectedCallback() {
+    this.store.listeners.delete(this.#refresh);
+    this.#resizing.disconnect();
+    clearInterval(this.watch);
+    for (const panel of this.panels.splice(0)) panel.plot.dispose(), panel.el.remove();
+  }
+
+  /** Notices a new theme, and messages that stopped without the last one. */
+  #check() {
+    const { store } = this;
+    if (!store.spec) return;
+    if (JSON.stringify(themeOf(this)) !== JSON.stringify(this.theme)) this.#refresh();
+    const isWaiting = store.spec.status === "recording" || (store.spec.is_replaced_at_end && "live" in this.dataset);
+    if (isWaiting && performance.now() - store.heardAt > SILENCE_MS && this.#askedAt !== store.spec.status + store.extent) {
+      this.#askedAt = store.spec.status + store.extent;
+      store.ask();
+    }
+  }
+
+  #build() {
+    const { store } = this;
+    this.xRange = new models.Range1d({ start: 0, end: 1 });
+    this.xRange.change.connect(() => {
+      if (this.#isSettingRange) return;
+      store.zoom = [this.xRange.start, this.xRange.end];
+      this.#refresh();
+    });
+    const button = (text, title, action) => {
+      const onclick = () => (action(), store.changed());
+      return Object.assign(element("button", "button", text), { title, onclick });
+    };
+    this.whole = button("Show all", "Undo the zoom; a double click does that too", () => (store.zoom = null));
+    this.add = button("+ Measurement", "Stack another measurement on the same time axis", () => {
+      const names = store.spec.measurements.map((measurement) => measurement.name);
+      const unshown = [...SECOND_CHOICES, ...names].find((name) => names.includes(name) && !store.panels.includes(name));
+      store.chosen = [...store.panels, unshown ?? names[0]];
+    });
+    [this.heading, this.state] = ["name", "state"].map((name) => element("span", name));
+    this.badge = element("span", "badge", "Simulated");
+    this.tools = element("span", "tools", this.whole, this.add);
+    [this.stack, this.warnings] = ["stack", "warnings"].map((name) => element("div", name));
+    const header = element("div", "bar", this.heading, this.badge, this.state, this.tools);
+    this.className = "gpunb-chart tex2jax_ignore mathjax_ignore";
+    this.replaceChildren(element("style", "", CSS_TEXT), header, this.stack, this.warnings);
+  }
+
+  #update() {
+    const { store } = this;
+    if (!store.spec) return;
+    if (!this.stack) this.#build();
+    this.theme = themeOf(this);
+    this.style.colorScheme = this.theme.isDark ? "dark" : "light";
+    this.#updateHeader();
+    for (const panel of this.panels.splice(store.panels.length)) panel.plot.dispose(), panel.el.remove();
+    while (this.panels.length < store.panels.length) {
+      const panel = new Panel(store, this.panels.length, this.xRange);
+      this.panels.push(panel);
+      this.stack.append(panel.el);
+      panel.mount();
+    }
+    const [start, end] = this.#shownRange();
+    const axis = timeAxis(start, end, Math.max(3, this.clientWidth / 110));
+    for (const panel of this.panels) {
+      const title = panel === this.panels.at(-1) ? `Elapsed time (${axis.unit}${store.spec.assumption})` : "";
+      panel.plot.setTheme(this.theme);
+      panel.plot.setTimeAxis(axis.labels, title, this.panels.length === 1 ? 220 : 150);
+      panel.update();
+    }
+  }
+
+  #shownRange() {
+    const [first, last] = this.store.extent;
+    const least = this.store.spec.status === "recording" ? 5 : last > first ? 0.01 : 1;
+    const [start, end] = this.store.zoom ?? [first, Math.max(last, first + least)];
+    this.#isSettingRange = true;
+    this.xRange.setv({ start, end });
+    this.#isSettingRange = false;
+    return [start, end];
+  }
+
+  #updateHeader() {
+    const { spec, extent, zoom, panels } = this.store;
+    setText(this.heading, spec.name ?? "");
+    // Under a final output the table's caption says this.
+    const isToldBelow = "final" in this.dataset;
+    setText(this.state, isToldBelow ? "" : [spec.status !== "unknown" && spec.status, elapsedText(extent[1] - extent[0])].filter(Boolean).join(" · "));
+    this.state.dataset.status = spec.status;
+    this.badge.hidden = !spec.is_simulated;
+    this.whole.hidden = !zoom;
+    this.add.hidden = panels.length >= MOST_PANELS;
+    setText(this.warnings, isToldBelow ? "" : spec.warnings.join("\n"));
+  }
+}
+
+customElements.define(TAG, ChartElement);
+
+return {
+  receive(id, message, buffer, ask) {
+    Object.assign(Store.of(id), { ask }).receive(message, buffer);
+  },
+};

@@ -1,0 +1,33 @@
+"""Repeats a view's update on a thread, at a pace that leaves the user's work most of the interpreter."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+_LARGEST_SHARE = 0.05
+
+
+class Ticker:
+    def __init__(self, update: Callable[[], bool], seconds: float) -> None:
+        """Call `update` every `seconds` until it returns False."""
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, args=(update, seconds), name="gpunb-view", daemon=True)
+        self._thread.start()
+
+    def _run(self, update: Callable[[], bool], seconds: float) -> None:
+        pause = seconds
+        while not self._stopping.wait(pause):
+            started = time.thread_time()
+            try:
+                if not update():
+                    return
+            except Exception:
+                # A traceback from this thread would land in whichever cell runs now.
+                logging.getLogger("gpunb").warning("A plot could not be updated.", exc_info=True)
+            pause = min(10, max(seconds, (time.thread_time() - started) / _LARGEST_SHARE))
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread is not threading.current_thread():
+            self._thread.join(5)
