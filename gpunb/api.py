@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import warnings
 from collections.abc import Iterable
@@ -59,6 +60,7 @@ class Recording(Run):
 
     def _end(self, error: type[BaseException] | None) -> None:
         self._ticket.stop(status_after(error))
+        self._seen_at = -math.inf
         self._show_warnings()
 
     def _show_warnings(self) -> None:

@@ -56,7 +56,9 @@ def _as_zone(tz: object) -> tzinfo | None:
     try:
         return zoneinfo.ZoneInfo(str(tz))
     except (KeyError, ValueError, OSError):
-        raise ValueError(f'There is no time zone {tz!r}. Give tz= a name such as "Europe/Paris", or "+08:00".') from None
+        raise ValueError(
+            f'There is no time zone {tz!r}. Give tz= a name such as "Europe/Paris", or "+08:00".'
+        ) from None
 
 
 def _as_columns(columns: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -80,7 +82,11 @@ def _as_columns(columns: str | Iterable[str] | None) -> tuple[str, ...]:
 
 
 def read_options(
-    columns: str | Iterable[str] | None, interval: object, tz: object, dayfirst: bool | None, gpu_count: object
+    columns: str | Iterable[str] | None,
+    interval: object,
+    tz: object,
+    dayfirst: bool | None,
+    gpu_count: object,
 ) -> Options:
     if gpu_count is not None and not (isinstance(gpu_count, Integral) and 1 <= int(gpu_count) <= limits.GPUS):
         raise ValueError(f"gpu_count= takes a whole number from 1 to {limits.GPUS}, not {gpu_count!r}.")

@@ -66,7 +66,9 @@ def _frame_of(run: Run) -> pd.DataFrame:
 
     frame = run.df
     others = [name for name in frame.columns if name not in (*_FIRST_COLUMNS, *_KEYS)]
-    frame = frame.reindex(columns=[*_FIRST_COLUMNS, *others, "elapsed", *(["worker"] * (len(run.workers) > 1))])
+    frame = frame.reindex(
+        columns=[*_FIRST_COLUMNS, *others, "elapsed", *(["worker"] * (len(run.workers) > 1))]
+    )
     if frame["timestamp"].dt.tz:
         frame["timestamp"] = frame["timestamp"].dt.tz_convert(tzlocal()).dt.tz_localize(None)
     frame.attrs["simulated"] = run._contents.is_simulated
@@ -90,7 +92,9 @@ def extract(gpu_property: str, df: pd.DataFrame | None = None) -> Any:
     devices = ["worker", "gpu"] if "worker" in df and df["worker"].nunique() > 1 else ["gpu"]
     rows = df.assign(turn=df.groupby([moment, *devices]).cumcount())
     wide = rows.pivot(index=[moment, "turn"], columns=devices, values=gpu_property).sort_index(axis=1)
-    wide.columns = [f"{key[0]} gpu {key[1]}" if isinstance(key, tuple) else f"gpu {key}" for key in wide.columns]
+    wide.columns = [
+        f"{key[0]} gpu {key[1]}" if isinstance(key, tuple) else f"gpu {key}" for key in wide.columns
+    ]
     if df["timestamp"].notna().all():
         wide.index = rows.groupby([moment, "turn"])["timestamp"].min().reindex(wide.index)
     else:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from gpunb.formats.frames import Contents
     from gpunb.views.feed import Feed
     from gpunb.views.widget import ChartWidget
+
+_SAME_LOOK_SECONDS = 0.02
 
 
 class Origin:
@@ -64,13 +68,17 @@ class Origin:
 class OwnOrigin(Origin):
     """One of gpunb's own logs, known by its run's id wherever a later run has moved it."""
 
-    def __init__(self, path: Path, run_id: str, options: Options | None = None, every: float | None = None) -> None:
+    def __init__(
+        self, path: Path, run_id: str, options: Options | None = None, every: float | None = None
+    ) -> None:
         super().__init__(path, self._files, options, every)
         self._first_path, self._run_id = path, run_id
 
     @property
     def path(self) -> Path:
-        self._path = find_run(self._path or self._first_path, self._run_id) or find_run(self._first_path, self._run_id)
+        self._path = find_run(self._path or self._first_path, self._run_id) or find_run(
+            self._first_path, self._run_id
+        )
         return self._path or self._first_path
 
     def _files(self) -> list[LogFile]:
@@ -91,16 +99,22 @@ class Run:
     def __init__(self, origin: Origin, narrow: Callable[[Contents], Contents] | None = None) -> None:
         self._origin, self._narrow = origin, narrow
         self._loaded: Contents | None = None
+        self._loaded_at = self._seen_at = -math.inf
 
     @property
     def _contents(self) -> Contents:
-        if self._loaded is None or self._loaded.status == "recording":
+        now = time.monotonic()
+        # The two looks in `run.df[run.df.gpu == 0]` must see the same rows.
+        is_same_look = now - self._seen_at < _SAME_LOOK_SECONDS and now - self._loaded_at < 1
+        if self._loaded is None or (self._loaded.status == "recording" and not is_same_look):
             try:
                 whole = self._origin.load()
                 self._loaded = self._narrow(whole) if self._narrow else whole
             except LogError:
                 if self._loaded is None:
                     raise
+            self._loaded_at = time.monotonic()
+        self._seen_at = time.monotonic()
         return self._loaded
 
     @property
@@ -155,7 +169,9 @@ class Run:
         from gpunb.analysis.facts import Facts
 
         contents = self._contents
-        return Facts(contents.df, contents.host, contents.intervals, contents.inventory, contents.is_simulated)
+        return Facts(
+            contents.df, contents.host, contents.intervals, contents.inventory, contents.is_simulated
+        )
 
     def plot(self, measurement: str | None = None) -> figure:
         """Return a Bokeh figure of one measurement, by default utilisation."""
@@ -170,7 +186,11 @@ class Run:
         from gpunb.views.chart import Chart
         from gpunb.views.widget import ChartWidget
 
-        data = self._origin.feed() if self.status == "recording" and not self._narrow else Chart.of(self._contents)
+        data = (
+            self._origin.feed()
+            if self.status == "recording" and not self._narrow
+            else Chart.of(self._contents)
+        )
         names = measurement_names(measurement)
         (data if isinstance(data, Chart) else data.chart).checked(names)
         return ChartWidget(data, names)

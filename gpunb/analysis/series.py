@@ -25,7 +25,7 @@ class Series(NamedTuple):
         """Return the seconds that each sample stands for: half the way to each neighbour, unless over a gap."""
         steps = np.diff(self.elapsed)
         halves = np.where(steps <= self.longest_step, steps / 2, 0)
-        return np.append(halves, 0) + np.append(0, halves)
+        return np.asarray(np.append(halves, 0) + np.append(0, halves))
 
     def tally(self) -> Tally:
         tally = Tally()

@@ -69,4 +69,6 @@ def _percentiles(series: Series) -> list[float]:
         return [math.nan] * len(_PERCENTILES)
     weights = series.weights()[order]
     reached = np.cumsum(weights if weights.any() else np.ones(len(order)))
-    return [float(sm[order[np.searchsorted(reached, reached[-1] * percent / 100)]]) for percent in _PERCENTILES]
+    return [
+        float(sm[order[np.searchsorted(reached, reached[-1] * percent / 100)]]) for percent in _PERCENTILES
+    ]

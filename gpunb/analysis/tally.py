@@ -10,7 +10,20 @@ Floats = NDArray[np.float64]
 
 IDLE_SM = 5
 """At or below this utilisation a GPU counts as idle."""
-TALLIED = ("sm", "mem", "fb", "fb_total", "fb_pct", "pwr", "temp", "energy", "cpu", "cpu_limit", "ram", "ram_limit")
+TALLIED = (
+    "sm",
+    "mem",
+    "fb",
+    "fb_total",
+    "fb_pct",
+    "pwr",
+    "temp",
+    "energy",
+    "cpu",
+    "cpu_limit",
+    "ram",
+    "ram_limit",
+)
 _ROWS = {name: row for row, name in enumerate((*TALLIED, "idle"))}
 
 

@@ -5,6 +5,7 @@ A row is taken only if it has exactly the shape of a model row. All others are l
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,7 +75,7 @@ def _numbers(cells: Characters, is_good: Mask) -> Floats:
     is_good &= is_number | is_missing
 
     digits *= is_digit
-    whole = np.zeros(cells.shape[1], np.int64 if len(cells) > 9 else np.int32)
+    whole: NDArray[Any] = np.zeros(cells.shape[1], np.int64 if len(cells) > 9 else np.int32)
     for position, digit in enumerate(digits):
         if position != point:
             whole *= 10
@@ -106,7 +107,9 @@ def days(cells: Characters, model: str) -> Floats:
     numbers, fits = _digits_like(cells, model)
     compact = numbers[0] if len(numbers) == 1 else numbers[0] * 10_000 + numbers[1] * 100 + numbers[2]
     distinct, places = np.unique(np.where(fits, compact, 0), return_inverse=True)
-    known = [day_ms(n // 10_000, n // 100 % 100, n % 100) if n // 10**6 == 20 else None for n in distinct.tolist()]
+    known = [
+        day_ms(n // 10_000, n // 100 % 100, n % 100) if n // 10**6 == 20 else None for n in distinct.tolist()
+    ]
     return np.array(known, np.float64)[places]
 
 

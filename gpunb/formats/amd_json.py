@@ -10,7 +10,9 @@ from gpunb.formats.amd_keys import add_sample
 from gpunb.formats.parser import Context, Parser
 
 _OPENING = re.compile(r"\s*(?:\{|\[\s*\{?)\s*(?:$|\"(?:card\d+|gpu|gpu_data|timestamp|system)\"\s*:)")
-_INNER_LINE = re.compile(r"\s*(?:[\"{}\]]|\[\s*(?:$|[\"{\[])|(?:-?[\d.]+|null|true|false),?\s*$)")
+_INNER_LINE = re.compile(
+    r"\s*(?:[\"}\]]|\{\s*(?:$|[\"}])|\[\s*(?:$|[\"{\[])|(?:-?[\d.]+|null|true|false),?\s*$)"
+)
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _LONGEST_DOCUMENT = 8 * limits.LINE_BYTES
 
@@ -30,11 +32,15 @@ class AmdJsonParser(Parser):
         return _OPENING.match(line) is not None
 
     def take(self, line: str) -> bool:
-        expects_value = self._lines and self._lines[-1].rstrip().endswith(("[", ":", "},"))
-        if _OPENING.match(line) and (not expects_value or (not line[0].isspace() and self._lines[-1][0].isspace())):
+        expects_value = self._lines and self._lines[-1].rstrip().endswith(("[", ":", "},", "],"))
+        if _OPENING.match(line) and (
+            not expects_value or (not line[0].isspace() and self._lines[-1][0].isspace())
+        ):
             self.finish()
             self._first_line = self.context.line_number
-        elif not self._lines or not _INNER_LINE.match(line):
+        elif (
+            not self._lines or not _INNER_LINE.match(line) or (line.lstrip()[0] == "{" and not expects_value)
+        ):
             return False
         self._lines.append(line)
         brackets = _STRING.sub("", line)

@@ -31,8 +31,11 @@ class AmdTableParser(_AmdParser):
         words = line.lower().split(None, 40)
         starts_right = any(word in _GPU_HEADINGS for word in words[: 1 + (words[:1] == ["timestamp"])])
         has_no_values = starts_right and not any(word[0].isdigit() or word[-1] == ":" for word in words)
-        return has_no_values and line.strip()[0].isupper() and sum(map(is_measurement, line.split())) >= 1 and (
-            all(not word.islower() for word in line.split())
+        return (
+            has_no_values
+            and line.strip()[0].isupper()
+            and sum(map(is_measurement, line.split())) >= 1
+            and (all(not word.islower() for word in line.split()))
         )
 
     def take(self, line: str) -> bool:
@@ -47,7 +50,9 @@ class AmdTableParser(_AmdParser):
         if "pid" in row:
             name, fb = row.get("name", ""), value_or_nan(row.get("vram_mem", ""), "MiB")
             pid = index_in(row["pid"])
-            self.sink.process(ProcessRow(index_in(row["gpu"]), pid, None if is_placeholder(name) else name, fb))
+            self.sink.process(
+                ProcessRow(index_in(row["gpu"]), pid, None if is_placeholder(name) else name, fb)
+            )
             return True
         for key in filter(is_measurement, row):
             # These tables give every measurement its unit, so a bare number has lost its end.
@@ -56,7 +61,7 @@ class AmdTableParser(_AmdParser):
             number_and_unit(row[key])
         if usage := re.fullmatch(r"([\d.]+)/ *([\d.]+) (\w+)", row.get("vram_usage", "")):
             row |= {"vram_used": f"{usage[1]} {usage[3]}", "vram_total": f"{usage[2]} {usage[3]}"}
-        if self.context.is_cut and not re.search(r"(?:[%WCcB]|Hz|N/A|/s|Normal|\s|\b0)$", line):
+        if self.context.is_cut and not re.search(r"(?:[%WCcB]|Hz|N/A|/s|Normal|\s0)\s*$", line):
             return False
         gpu = index_in(next(row[key] for key in _GPU_HEADINGS if key in row))
         return add_sample(self.sink, gpu, row.items())
@@ -69,7 +74,9 @@ class AmdTableParser(_AmdParser):
         # An empty cell shifts the others, so each goes to the heading that it stands under.
         row = dict.fromkeys(names, "")
         for cell in cells:
-            name = min(zip(names, self._headings, strict=True), key=lambda h: abs(h[1].start() - cell.start()))[0]
+            name = min(
+                zip(names, self._headings, strict=True), key=lambda h: abs(h[1].start() - cell.start())
+            )[0]
             row[name] = f"{row[name]} {cell[0]}".strip()
         if not row[names[-1]] or len(cells) < len(names) - 2:
             raise ValueError(line)
@@ -90,7 +97,9 @@ class AmdCsvParser(_AmdParser):
         with suppress(ValueError):
             if re.match(r"(?i)\s*\"?(?:timestamp\"?[,;\t]\s*\"?)?(?:device|gpu)\"?[,;\t]", line):
                 headings = delimited.split(line, delimited.delimiter_of(line))
-                return any(is_measurement(heading) and re.search(r"[_(]|gfx", heading) for heading in headings)
+                return any(
+                    is_measurement(heading) and re.search(r"[_(]|gfx", heading) for heading in headings
+                )
         return False
 
     def take(self, line: str) -> bool:
@@ -102,7 +111,9 @@ class AmdCsvParser(_AmdParser):
         cells = delimited.trimmed(delimited.split(line, self._delimiter), len(self._headings))
         row = dict(zip(self._headings, cells, strict=True))
         gpu = index_in(row.get("device", row.get("gpu", "")).lower().removeprefix("card"))
-        is_whole = cells[-1] == self._last_cell or cannot_be_cut(cells[-1], "%" if "%" in self._headings[-1] else "")
+        is_whole = cells[-1] == self._last_cell != "" or cannot_be_cut(
+            cells[-1], "%" if "%" in self._headings[-1] else ""
+        )
         if self.context.is_cut and is_measurement(self._headings[-1]) and not is_whole:
             return False
         self._last_cell = cells[-1]
@@ -151,7 +162,9 @@ class AmdListParser(_AmdParser):
             if not entry[3]:
                 self._sections.append((len(entry[1]), entry[2]))
             elif not any(name == "PROCESS_INFO" for _, name in self._sections):
-                self._entries(self._gpu)[".".join([*(name for _, name in self._sections[-1:]), entry[2]])] = entry[3]
+                self._entries(self._gpu)[".".join([*(name for _, name in self._sections[-1:]), entry[2]])] = (
+                    entry[3]
+                )
         else:
             if "End of" in line:
                 self._release()
@@ -180,9 +193,15 @@ class AmdOverviewParser(_AmdParser):
 
     title = "amd-smi"
     _VALUE = r"(N/A|[\d.]+(?: \S+)?)"
-    _FIRST = re.compile(rf"\s*\| \S+:\S+\s+(.*?)\s*\|\s*{_VALUE}\s+{_VALUE}\s+\S+\s+(N/A|[\d.]+)(?:/(\S+) W)?\s*\|\s*")
-    _SECOND = re.compile(rf"\s*\|\s*(\d{{1,6}})\s[^|]*\|\s*{_VALUE}\s+{_VALUE}\s+(N/A|[\d.]+)(?:/(\S+) MB)?\s*\|\s*")
-    _PROCESS = re.compile(r"\s*\|\s*(\d{1,6})\s+(\d{1,10})\s+(.*?)\s+(?:[\d.]+ \w*B|N/A)\s+([\d.]+ \w*B|N/A)\s[^|]*\|\s*")
+    _FIRST = re.compile(
+        rf"\s*\| \S+:\S+\s+(.*?)\s*\|\s*{_VALUE}\s+{_VALUE}\s+\S+\s+(N/A|[\d.]+)(?:/(\S+) W)?\s*\|\s*"
+    )
+    _SECOND = re.compile(
+        rf"\s*\|\s*(\d{{1,6}})\s[^|]*\|\s*{_VALUE}\s+{_VALUE}\s+(N/A|[\d.]+)(?:/(\S+) MB)?\s*\|\s*"
+    )
+    _PROCESS = re.compile(
+        r"\s*\|\s*(\d{1,6})\s+(\d{1,10})\s+(.*?)\s+(?:[\d.]+ \w*B|N/A)\s+([\d.]+ \w*B|N/A)\s[^|]*\|\s*"
+    )
     _first: tuple[str, ...] = ()
 
     @classmethod
@@ -193,12 +212,24 @@ class AmdOverviewParser(_AmdParser):
         if first := self._FIRST.fullmatch(line):
             self._first = first.groups("")
         elif self._first and (second := self._SECOND.fullmatch(line)):
-            keys = ("market_name", "mem%", "temp", "power", "pwr_cap", "gfx%", "fan", "vram_used", "vram_total")
+            keys = (
+                "market_name",
+                "mem%",
+                "temp",
+                "power",
+                "pwr_cap",
+                "gfx%",
+                "fan",
+                "vram_used",
+                "vram_total",
+            )
             add_sample(self.sink, int(second[1]), zip(keys, self._first + second.groups("")[1:], strict=True))
             self._first = ()
         elif process := self._PROCESS.fullmatch(line):
             name = None if is_placeholder(process[3]) else process[3]
-            self.sink.process(ProcessRow(int(process[1]), int(process[2]), name, value_or_nan(process[4], "MiB")))
+            self.sink.process(
+                ProcessRow(int(process[1]), int(process[2]), name, value_or_nan(process[4], "MiB"))
+            )
         else:
             return self.recognises(line, self.context)
         return True

@@ -61,7 +61,7 @@ class Lines:
         wanted = np.frombuffer(text.encode(), np.uint8)
         which, characters = self.of_width(len(wanted))
         likely = np.flatnonzero(characters[:, 0] == wanted[0])
-        return which[likely[(characters[likely] == wanted).all(axis=1)]]
+        return np.asarray(which[likely[(characters[likely] == wanted).all(axis=1)]])
 
 
 class Table(NamedTuple):
@@ -100,7 +100,9 @@ class Block(NamedTuple):
 
 
 def table_of(rows: Sequence[Row]) -> Table:
-    names = list(dict.fromkeys(name for keys in dict.fromkeys(tuple(row.values) for row in rows) for name in keys))
+    names = list(
+        dict.fromkeys(name for keys in dict.fromkeys(tuple(row.values) for row in rows) for name in keys)
+    )
     cells = np.array([[row.values.get(name, math.nan) for name in names] for row in rows], np.float64)
     return Table(
         np.array([row.line for row in rows]),
@@ -125,11 +127,15 @@ def in_file_order(tables: Sequence[Table]) -> Table:
     if len(tables) == 1:
         return tables[0]
     tables = sorted(tables, key=lambda table: table.lines[0])
-    lines, ms, clocks, gpu = (np.concatenate(parts) for parts in zip(*(table[:4] for table in tables), strict=True))
+    lines, ms, clocks, gpu = (
+        np.concatenate(parts) for parts in zip(*(table[:4] for table in tables), strict=True)
+    )
     whole = Table(lines, ms, clocks, gpu, stack_columns(tables))
     return whole if (np.diff(lines) >= 0).all() else whole.rows(np.argsort(lines, kind="stable"))
 
 
 def join_blocks(blocks: Sequence[Block]) -> Block:
-    time, elapsed, gpu = (np.concatenate(parts) for parts in zip(*(block[:3] for block in blocks), strict=True))
+    time, elapsed, gpu = (
+        np.concatenate(parts) for parts in zip(*(block[:3] for block in blocks), strict=True)
+    )
     return Block(time, elapsed, gpu, stack_columns(blocks))

@@ -53,14 +53,18 @@ def cells_of(lines: Lines, delimiter: str, count: int) -> tuple[Integers, list[b
 
 def times_like(model: str, cells: list[bytes]) -> Floats:
     """Read times that are spelled like `model`, year first. Any other cell gives infinity."""
-    spelled = next((cell for cell in cells[:8] if len(cell.strip()) == len(model)), b"").decode(errors="replace")
+    spelled = next((cell for cell in cells[:8] if len(cell.strip()) == len(model)), b"").decode(
+        errors="replace"
+    )
     match, model_match = _TIME.fullmatch(spelled), _TIME.fullmatch(model)
     if not match or not model_match or match.group(3, 5) != model_match.group(3, 5):
         return np.full(len(cells), np.inf)
     # One byte more than the model shows which cells are longer.
     by_line = np.array(cells, f"S{len(spelled) + 1}").view(np.uint8).reshape(len(cells), -1)
     characters = np.ascontiguousarray(by_line.T)
-    ms = days(characters[slice(*match.span(2))], match[2]) + times_of_day(characters[slice(*match.span(4))], match[4])
+    ms = days(characters[slice(*match.span(2))], match[2]) + times_of_day(
+        characters[slice(*match.span(4))], match[4]
+    )
     for position in (*range(match.end(1)), match.end(2), *range(match.end(4), len(spelled) + 1)):
         ms[characters[position] != ord(f"{spelled}\0"[position])] = np.nan
     return np.where(np.isnan(ms), np.inf, ms)

@@ -21,7 +21,20 @@ _UNITS = re.compile(rf"[\s\"]*#\s*(?:yyyymmdd{_GAP})?(?:hh:mm:ss{_GAP})?idx\b", 
 _NUMBER = re.compile(r"-?\d{1,15}(?:[.,]\d{1,15})?", re.ASCII)
 _ROW_LIKE = re.compile(r"(?:[\d\s:.,;\"-]|\^C)+", re.ASCII)
 _RENAMED = {"gtemp": "temp", "elapsed": "elapsed_"}
-_ALWAYS_THERE = {"pwr", "temp", "gtemp", "sm", "mclk", "pviol", "fb", "sbecc", "rxpci", "pid", "gract", "smutil"}
+_ALWAYS_THERE = {
+    "pwr",
+    "temp",
+    "gtemp",
+    "sm",
+    "mclk",
+    "pviol",
+    "fb",
+    "sbecc",
+    "rxpci",
+    "pid",
+    "gract",
+    "smutil",
+}
 
 
 def _word_ends(line: str) -> list[int]:
@@ -165,7 +178,11 @@ class DmonParser(_Monitor):
         last = cells[-1]
         if not self.context.is_cut:
             return True
-        return line[-1].isspace() and bool(last) or last == "-" or cannot_be_cut(last, describe(self._names[-1]).unit)
+        return (
+            (line[-1].isspace() and bool(last))
+            or last == "-"
+            or cannot_be_cut(last, describe(self._names[-1]).unit)
+        )
 
     def resembles_row(self, line: str) -> bool:
         start = _ROW_LIKE.match(line)
@@ -187,7 +204,9 @@ class DmonParser(_Monitor):
 
         if not self._names or not self._model:
             return None
-        clock: ClockKind = "counted" if "time" not in self._names else "local" if "date" in self._names else "daily"
+        clock: ClockKind = (
+            "counted" if "time" not in self._names else "local" if "date" in self._names else "daily"
+        )
         which, table = read_like(self._model, self._names, lines, clock)
         for name, scale in self._scales.items():
             table.columns[name] *= scale

@@ -55,7 +55,9 @@ class ExportParser(Parser):
             return True
         cells = delimited.trimmed(delimited.split(line, self._delimiter), len(self._names))
         row = dict(zip(self._names, cells, strict=True))
-        if not set(KEYS) <= row.keys() or (self.context.is_cut and not line.endswith('"') and cells[-1] != "0"):
+        if not set(KEYS) <= row.keys() or (
+            self.context.is_cut and not line.endswith('"') and cells[-1] != "0"
+        ):
             return False
         time, worker, gpu = row.pop("timestamp"), _from_text_cell(row.pop("worker")), index_in(row.pop("gpu"))
         is_simulated = row.pop(SIMULATED, "").lower() == "true"

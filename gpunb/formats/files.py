@@ -40,7 +40,13 @@ def files_at(path: Path) -> list[LogFile]:
 def existing_files_at(path: Path) -> list[LogFile]:
     if found := files_at(path):
         return found
-    cause = "no file matches it" if is_pattern(path) else "it holds no files" if path.is_dir() else "it does not exist"
+    cause = (
+        "no file matches it"
+        if is_pattern(path)
+        else "it holds no files"
+        if path.is_dir()
+        else "it does not exist"
+    )
     if path.exists() and not path.is_dir():
         cause = "it is not a regular file. Save its output in one, or pass it as an open file"
     raise LogError(f"Cannot read {printable(str(path))}: {cause}. Check the path.")
@@ -52,7 +58,9 @@ def _below(path: Path) -> list[Path]:
     found = []
     for folder, folders, names in os.walk(path):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [file for name in names if not name.startswith(".") and (file := Path(folder, name)).is_file()]
+        found += [
+            file for name in names if not name.startswith(".") and (file := Path(folder, name)).is_file()
+        ]
     return found
 
 

@@ -70,7 +70,11 @@ class Contents:
 
     @cached_property
     def inventory(self) -> dict[tuple[str, int], Device]:
-        return {key: device for key, device in inventory_of(self.logs).items() if self.gpus is None or key[1] in self.gpus}
+        return {
+            key: device
+            for key, device in inventory_of(self.logs).items()
+            if self.gpus is None or key[1] in self.gpus
+        }
 
     @cached_property
     def devices(self) -> pd.DataFrame:
@@ -79,7 +83,12 @@ class Contents:
 
     def sightings(self, part: Part) -> Iterator[Sighting]:
         """Yield a log's processes, each with the number of its GPU where that can be told."""
-        known = {key: gpu for log in self.logs if log.info.worker == part.log.info.worker for key, gpu in log.identities.items()}
+        known = {
+            key: gpu
+            for log in self.logs
+            if log.info.worker == part.log.info.worker
+            for key, gpu in log.identities.items()
+        }
         for entry in part.processes:
             for when, row in sightings_in(entry, part.log.info.clock) if isinstance(entry, str) else [entry]:
                 if isinstance(row.gpu, str):
@@ -94,10 +103,16 @@ class Contents:
         found = [(part.log, *sighting) for part in self.parts for sighting in self.sightings(part)]
         if self.window is not None:
             found = [entry for entry in found if entry[1] and self._is_in_window(entry[0], entry[1].ms)]
-        frame = pd.DataFrame([row for _, _, row in found], columns=list(ProcessRow._fields)).astype(_PROCESS_TYPES)
-        is_zoned = self.df["timestamp"].dt.tz is not None or any(when and when.kind == "utc" for _, when, _ in found)
+        frame = pd.DataFrame([row for _, _, row in found], columns=list(ProcessRow._fields)).astype(
+            _PROCESS_TYPES
+        )
+        is_zoned = self.df["timestamp"].dt.tz is not None or any(
+            when and when.kind == "utc" for _, when, _ in found
+        )
         times = np.array([when.ms if when else np.nan for _, when, _ in found], np.float64)
-        frame.insert(0, "worker", pd.Series([log.info.worker for log, _, _ in found], dtype=self.df["worker"].dtype))
+        frame.insert(
+            0, "worker", pd.Series([log.info.worker for log, _, _ in found], dtype=self.df["worker"].dtype)
+        )
         frame.insert(0, "timestamp", _timestamps(times, is_zoned))
         return frame
 
@@ -130,10 +145,16 @@ def assemble(parts: list[Part], damage: list[str], zone: Any = None) -> Contents
     for log in logs:
         if clocks == {"utc", "local"} and log.info.clock == "local":
             log.note("Its times have no zone and are taken as UTC. Give their zone with tz=.")
-        elif clocks and log.info.clock in ("counted", "hourly") and any(p.samples for p in parts if p.log is log):
+        elif (
+            clocks
+            and log.info.clock in ("counted", "hourly")
+            and any(p.samples for p in parts if p.log is log)
+        ):
             log.note("It has no times, so it is taken to start with the earliest log.")
     if not any(part.samples or part.host or part.processes for part in parts):
-        logs[0].note("The log has a header but no rows. Its tool may have been stopped before it wrote any.", True)
+        logs[0].note(
+            "The log has a header but no rows. Its tool may have been stopped before it wrote any.", True
+        )
     shifts = _shifts(parts)
     order = {worker: place for place, worker in enumerate(dict.fromkeys(log.info.worker for log in logs))}
     parts = sorted(parts, key=lambda part: (order[part.log.info.worker], shifts[part.log]))
@@ -175,26 +196,45 @@ def _spread(block: Block) -> Block:
     # The first and the last time are only partly covered, at the pace of the others.
     shares = np.maximum(counts, np.median(counts[1:-1]) if len(counts) > 2 else counts.max())
     late = np.where(places == 0, shares[0] - counts[0] if len(times) > 1 else 0, 0)
-    return block._replace(elapsed=np.round(block.elapsed + min(step, 60) * (turns.to_numpy() + late) / shares[places], 3))
+    return block._replace(
+        elapsed=np.round(
+            block.elapsed + min(step, 60) * (turns.to_numpy(np.float64) + late) / shares[places], 3
+        )
+    )
 
 
 def _complete_devices(part: Part, parts: Sequence[Part]) -> None:
     log = part.log
     for block in part.samples[:1]:
-        for gpu, total in zip(block.gpu[:4096].tolist(), block.columns.get("fb_total", np.empty(0))[:4096].tolist(), strict=False):
+        for gpu, total in zip(
+            block.gpu[:4096].tolist(),
+            block.columns.get("fb_total", np.empty(0))[:4096].tolist(),
+            strict=False,
+        ):
             if total > 0 and log.devices[gpu].fb_total is None:
                 log.devices[gpu].fb_total = total
     # A list of processes alone gives no indices, so its GPUs are numbered as they come.
-    if part.processes and not any(other.log.devices for other in parts if other.log.info.worker == log.info.worker):
+    if part.processes and not any(
+        other.log.devices for other in parts if other.log.info.worker == log.info.worker
+    ):
         for entry in part.processes:
-            if isinstance(entry, Sighting) and isinstance(key := entry.process.gpu, str) and key not in log.identities:
+            if (
+                isinstance(entry, Sighting)
+                and isinstance(key := entry.process.gpu, str)
+                and key not in log.identities
+            ):
                 gpu = log.identities[key] = len(log.identities)
-                log.devices[gpu] = Device(gpu, key[:3].upper() + key[3:] if "-" in key else None, vendor="NVIDIA")
+                log.devices[gpu] = Device(
+                    gpu, key[:3].upper() + key[3:] if "-" in key else None, vendor="NVIDIA"
+                )
                 log.note("The log gives no indices, so its GPUs are numbered in their order of appearance.")
 
 
 def _frame(
-    logs: Sequence[tuple[Log, list[Block]]], shifts: dict[Log, float], is_zoned: bool, default_names: Iterable[str]
+    logs: Sequence[tuple[Log, list[Block]]],
+    shifts: dict[Log, float],
+    is_zoned: bool,
+    default_names: Iterable[str],
 ) -> pd.DataFrame:
     names = _names(logs) or list(default_names)
     counts = [sum(len(block.gpu) for block in blocks) for _, blocks in logs]
@@ -209,9 +249,16 @@ def _frame(
             elapsed[rows] = np.round(block.elapsed + shifts[log], 6) if shifts[log] else block.elapsed
             for place, name in enumerate(names):
                 values[place, rows] = block.columns.get(name, np.nan)
-    frame = pd.DataFrame(values.T, columns=[f"{name}_" if name in KEYS else name for name in names], copy=False)
+    frame = pd.DataFrame(
+        values.T, columns=[f"{name}_" if name in KEYS else name for name in names], copy=False
+    )
     workers = pd.Series([log.info.worker for log, _ in logs] or [""]).array
-    keys = _timestamps(time, is_zoned), elapsed, workers.take(np.repeat(np.arange(len(logs)), counts)), gpu
+    keys: tuple[Any, ...] = (
+        _timestamps(time, is_zoned),
+        elapsed,
+        workers.take(np.repeat(np.arange(len(logs)), counts)),
+        gpu,
+    )
     for place, (key, column) in enumerate(zip(KEYS, keys, strict=True)):
         frame.insert(place, key, column)
     return frame

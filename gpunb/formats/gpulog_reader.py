@@ -86,10 +86,14 @@ class GpulogParser(Parser):
         if layout.model and end < layout.width and _word_ends(line)[:-1] == _word_ends(layout.model)[:-1]:
             raise ValueError(line)
         gpu = 0 if is_host else index_in(words.pop(0))
-        values = {n: math.nan if word == "-" else float(word) for n, word in zip(layout.names, words, strict=True)}
+        values = {
+            n: math.nan if word == "-" else float(word) for n, word in zip(layout.names, words, strict=True)
+        }
         if math.isnan(values.get("elapsed", 0)) or (date == "-" and "elapsed" not in values):
             raise ValueError(line)
-        rows.append(Row(self.context.line_number, None if date == "-" else self._when(date, time), gpu, values))
+        rows.append(
+            Row(self.context.line_number, None if date == "-" else self._when(date, time), gpu, values)
+        )
         if layout.model is None and end == layout.width and line.isascii() and "\t" not in line:
             layout.model = line
 
@@ -159,7 +163,9 @@ class GpulogParser(Parser):
         handled, tables = np.zeros(len(lines), bool), []
         for layout, prefix in ((self._samples, ""), (self._host, _HOST)):
             if layout and layout.model:
-                which, table = read_like(layout.model, [*layout.keys, *layout.names], lines, self._clock, prefix)
+                which, table = read_like(
+                    layout.model, [*layout.keys, *layout.names], lines, self._clock, prefix
+                )
                 if "elapsed" in table.columns and (lacking := np.isnan(table.columns["elapsed"])).any():
                     which, table = which[~lacking], table.rows(~lacking)
                 handled[which] = True
@@ -183,6 +189,8 @@ def sightings_in(record: str, clock: ClockKind) -> Iterator[Sighting]:
         when = None if content["time"] is None else Stamp(float(content["time"]), clock)
         for row in content["rows"]:
             row = row[: len(kinds)]
-            is_sane = all(abs(cell) < 2**48 for cell in (*row, content["time"]) if isinstance(cell, int | float))
+            is_sane = all(
+                abs(cell) < 2**48 for cell in (*row, content["time"]) if isinstance(cell, int | float)
+            )
             if is_sane and all(map(isinstance, row, kinds)):
                 yield Sighting(when, ProcessRow(*row))

@@ -79,9 +79,9 @@ def sampler_lives(path: Path, info: RunInfo) -> bool:
     if info.sampler_pid is None:
         return False
     try:
-        if info.pid_space == pid_space():
-            if psutil.Process(info.sampler_pid).status() == psutil.STATUS_ZOMBIE:
-                return False
+        is_here = info.pid_space == pid_space()
+        if is_here and psutil.Process(info.sampler_pid).status() == psutil.STATUS_ZOMBIE:
+            return False
         silence = time.time() - path.stat().st_mtime
     except (OSError, OverflowError, psutil.NoSuchProcess):
         return False

@@ -48,14 +48,18 @@ _EXAMPLE = 'gpunb.read(path, columns="timestamp,index,utilization.gpu,memory.use
 
 def why_unknown(strays: Sequence[str], columns: Sequence[str], is_empty: bool) -> str:
     """Give the cause and the remedy, from the first lines of a file that no parser wanted."""
-    if is_empty or not strays:
-        what = "it is empty" if is_empty else "it holds no samples"
-        return f"{what}. If its tool is still running, the output may be buffered: gpunb.watch waits for it"
+    if is_empty:
+        return (
+            "it is empty. If its tool is still running, the output may be buffered: gpunb.watch waits for it"
+        )
     for pattern, advice in _LOOK_ALIKES.items():
         if re.search(pattern, "\n".join(strays)):
             return advice
-    row = next((line for line in strays if re.search(r"\d(?: ?%| MiB| W)?\s*[,;]\s*\"?\d|^\d+(?: %| MiB)?$", line)), None)
-    if columns:
+    row = next(
+        (line for line in strays if re.search(r"\d(?: ?%| MiB| W)?\s*[,;]\s*\"?\d|^\d+(?: %| MiB)?$", line)),
+        None,
+    )
+    if columns and strays:
         return (
             f"no line fits the {counted(len(columns), 'column')} given, such as "
             f"'{printable((row or strays[0])[:100])}'. Give the fields of the query, in their order"
@@ -65,7 +69,8 @@ def why_unknown(strays: Sequence[str], columns: Sequence[str], is_empty: bool) -
             f"it looks like CSV without nvidia-smi's header ('{printable(row[:100])}'). "
             f"Name the fields of the query, as in {_EXAMPLE}"
         )
+    start = f" (it starts '{printable(strays[0][:60])}')" if strays else ""
     return (
-        f"its format is unknown (it starts '{printable(strays[0][:60])}'). gpunb reads its own logs and those of "
+        f"its format is unknown{start}. gpunb reads its own logs and those of "
         "nvidia-smi (dmon, pmon, --query-gpu), PaddlePaddle, rocm-smi, hy-smi, amd-smi, npu-smi, xpu-smi and tegrastats"
     )

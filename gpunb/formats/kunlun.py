@@ -41,7 +41,11 @@ class KunlunRowParser(_KunlunParser):
         return cls._ROW.match(line) is not None
 
     def take(self, line: str) -> bool:
-        if not self._ROW.match(line) or len(cells := shlex.split(line)) < 23 or len(re.findall(_BUS, line)) > 1:
+        if (
+            not self._ROW.match(line)
+            or len(cells := shlex.split(line)) < 23
+            or len(re.findall(_BUS, line)) > 1
+        ):
             return False
         places = {"temp": 4, "mtemp": 6, "pwr": 8, "pclk": 9, "fb": 17, "fb_total": 18, "sm": 19}
         values = {name: value_in(cells[place], "") for name, place in places.items()}
@@ -67,7 +71,10 @@ class KunlunTableParser(_KunlunParser):
 
     @classmethod
     def recognises(cls, line: str, context: Context) -> bool:
-        return re.match(r"\s*\|\s*(?:DevID .*UseRate|XPU-SMI .*XPU-RT|XPU\s+Name\s+Persistence)", line) is not None
+        return (
+            re.match(r"\s*\|\s*(?:DevID .*UseRate|XPU-SMI .*XPU-RT|XPU\s+Name\s+Persistence)", line)
+            is not None
+        )
 
     def take(self, line: str) -> bool:
         if not line.lstrip().startswith("|") or not line.rstrip().endswith("|"):

@@ -87,7 +87,9 @@ def inventory_of(logs: Iterable[Log]) -> dict[tuple[str, int], Device]:
     for log in logs:
         for gpu, device in sorted(log.devices.items()):
             if earlier := found.get((log.info.worker, gpu)):
-                known = {key: value for key, value in vars(earlier).items() if value or vars(device)[key] is None}
+                known = {
+                    key: value for key, value in vars(earlier).items() if value or vars(device)[key] is None
+                }
                 device = replace(device, **known)
             found[log.info.worker, gpu] = device
     return found

@@ -105,7 +105,9 @@ class NpuTableParser(_ChipParser):
         if len(cells) >= 4:
             card, chip = [*map(index_in, cells[0].split()), 0, 0][:2]
             fb = _number(cells[3], "MiB")
-            self.sink.process(ProcessRow(self._gpus.get((card, chip)), index_in(cells[1]), cells[2] or None, fb))
+            self.sink.process(
+                ProcessRow(self._gpus.get((card, chip)), index_in(cells[1]), cells[2] or None, fb)
+            )
         return len(cells) >= 4
 
     def resembles_row(self, line: str) -> bool:

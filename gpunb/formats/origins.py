@@ -26,4 +26,6 @@ def offsets(logs: Sequence[Log]) -> dict[Log, float]:
 
 def origin_ms(shifts: Mapping[Log, float]) -> float | None:
     """Return the time at which the shifted `elapsed` is 0."""
-    return next(((log.info.start or 0) - 1000 * shift for log, shift in shifts.items() if is_dated(log)), None)
+    return next(
+        ((log.info.start or 0) - 1000 * shift for log, shift in shifts.items() if is_dated(log)), None
+    )

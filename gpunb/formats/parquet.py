@@ -53,7 +53,9 @@ def batches_in(file: LogFile) -> Iterator[Batch]:
     arrow = _pyarrow()
     label = printable(str(file.origin) if isinstance(file.origin, Path) else file.worker)
     try:
-        table = arrow.parquet.ParquetFile(io.BytesIO(file.origin) if isinstance(file.origin, bytes) else file.origin)
+        table = arrow.parquet.ParquetFile(
+            io.BytesIO(file.origin) if isinstance(file.origin, bytes) else file.origin
+        )
         if lacking := [key for key in KEYS if key not in table.schema_arrow.names]:
             raise ValueError(f"it lacks {listed(lacking)}")
         logs = _logs_in((table.schema_arrow.metadata or {}).get(_METADATA, b"[]"))

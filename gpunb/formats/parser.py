@@ -40,7 +40,9 @@ class Options(NamedTuple):
 class Context:
     """What the parsers of one worker's lines share."""
 
-    def __init__(self, worker: str = "", calendar: Calendar | None = None, options: Options | None = None) -> None:
+    def __init__(
+        self, worker: str = "", calendar: Calendar | None = None, options: Options | None = None
+    ) -> None:
         self.worker, self.options = worker, options or Options()
         self.calendar = calendar or Calendar()
         self.sinks: list[Sink] = []

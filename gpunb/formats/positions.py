@@ -75,7 +75,9 @@ class Positions:
                 urgent=True,
             )
         elif count and count > 1:
-            self._sink.log.note(f"The log names no GPUs: {count} are told apart by their order in each sample.")
+            self._sink.log.note(
+                f"The log names no GPUs: {count} are told apart by their order in each sample."
+            )
         return count or 1
 
     def _count_by_time(self, rows: Sequence[Unplaced]) -> int | None:
@@ -124,7 +126,9 @@ def _count_by_values(rows: Sequence[Unplaced]) -> int | None:
         total = 0.0
         for before, row in zip(rows, rows[lag:], strict=False):
             total += before.name != row.name
-            for old, new in ((before.values.get(name, 0), row.values.get(name, 0)) for name in _SLOW_MEASUREMENTS):
+            for old, new in (
+                (before.values.get(name, 0), row.values.get(name, 0)) for name in _SLOW_MEASUREMENTS
+            ):
                 total += abs(new - old) / (abs(new) + abs(old)) if abs(new - old) > 0 else 0
         return total / (len(rows) - lag)
 

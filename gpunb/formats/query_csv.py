@@ -146,19 +146,26 @@ class QueryParser(Parser):
         self._is_first, self._drops_seen = True, len(self.context.dropped)
 
     def _take_row(self, line: str, query: _Query) -> bool:
-        cells, count = delimited.trimmed(delimited.split(line, query.delimiter), len(query.fields)), len(query.fields)
+        cells, count = (
+            delimited.trimmed(delimited.split(line, query.delimiter), len(query.fields)),
+            len(query.fields),
+        )
         when = None
         if self.context.stamp_is_prefix and query.places.get("time") == 0 and len(cells) == count - 1:
+            if query.time_model:
+                return False  # The rows have times of their own, and this one is torn.
             cells, when = ["", *cells], self.context.use_stamp()
         if len(cells) > count and (place := query.places.get("process")) is not None:
-            cells[place : place + len(cells) - count + 1] = [",".join(cells[place : place + len(cells) - count + 1])]
-        if len(cells) != count or ('"' not in line and query.delimiter + " " in line and not all(cells[bool(when) :])):
+            cells[place : place + len(cells) - count + 1] = [
+                ",".join(cells[place : place + len(cells) - count + 1])
+            ]
+        if len(cells) != count or (not cells[-1] and ", " in line and query.fields[-1].role != "text"):
             return False
-        if when and query.time_model:
-            return False  # Its own time was cut short.
         if "time" in query.places and not when:
             when = self._time(cells[query.places["time"]], query)
-        has_units = any(field.prints_unit and re.search(r"\d ?[%A-Z]", cells[place]) for place, field in query.values)
+        has_units = any(
+            field.prints_unit and re.search(r"\d ?[%A-Z]", cells[place]) for place, field in query.values
+        )
         has_units = has_units or (query.has_units and "pid" in query.places)
         values = {field.name: field.read(cells[place]) for place, field in query.values}
         if query.fields[-1].role in ("value", "process_memory"):
@@ -237,7 +244,9 @@ class QueryParser(Parser):
         if device.fb_total is None and values.get("fb_total", 0) > 0:
             device.fb_total = values["fb_total"]
 
-    def _take_sample(self, cells: Sequence[str], query: _Query, when: Stamp | None, values: dict[str, float]) -> None:
+    def _take_sample(
+        self, cells: Sequence[str], query: _Query, when: Stamp | None, values: dict[str, float]
+    ) -> None:
         context = self.context
         if (gpu := self._gpu(cells, query)) is not None:
             self._describe(gpu, cells, query, values)
@@ -249,7 +258,9 @@ class QueryParser(Parser):
         elif context.stamp and context.stamp_line != self._stamp_line:
             self._stamp_line, stamp = context.stamp_line, None if when else context.use_stamp()
             self._is_first = True
-            self._drops_seen = max(self._drops_seen, sum(line < context.stamp_line for line in context.dropped))
+            self._drops_seen = max(
+                self._drops_seen, sum(line < context.stamp_line for line in context.dropped)
+            )
         lost, name = len(context.dropped) - self._drops_seen, query.cell(cells, "name")
         self._positions.add(Unplaced(context.line_number, when, stamp, values, name, self._is_first, lost))
         self._is_first, self._drops_seen = False, len(context.dropped)
@@ -266,7 +277,9 @@ class QueryParser(Parser):
         if query is None or not re.search(r"\d", line):
             return False
         cells = [cell.strip(' "') for cell in line.split(query.delimiter)]
-        numeric = sum(re.fullmatch(r"[\d.,:/ -]+(?:%|Mi?B?|W|MH?z?)?|\[.*", cell) is not None for cell in cells)
+        numeric = sum(
+            re.fullmatch(r"[\d.,:/ -]+(?:%|Mi?B?|W|MH?z?)?|\[.*", cell) is not None for cell in cells
+        )
         return 2 * numeric > len(cells) or (len(cells) > 1 and _TYPICAL_CELL.search(line) is not None)
 
     def take_many(self, lines: Lines) -> Bulk | None:
@@ -294,8 +307,10 @@ class QueryParser(Parser):
         if self.has_own_times():
             ms = times_like(query.time_model, cells[query.places["time"] :: count])
             clock = CLOCKS.index("utc" if "+" in query.time_model else "local")
-        is_good = ~np.isinf([ms, *read.values()]).any(axis=0)
-        gpu = np.where(is_good, read[query.places[query.key_role]] if query.key_role else 0, 0).astype(np.int64)
+        is_good = np.asarray(~np.isinf([ms, *read.values()]).any(axis=0))
+        gpu = np.where(is_good, read[query.places[query.key_role]] if query.key_role else 0, 0).astype(
+            np.int64
+        )
         columns = {field.name: read[place] for place, field in query.values}
         handled = np.zeros(len(lines), bool)
         handled[which[is_good]] = True

@@ -70,7 +70,9 @@ _DESCRIPTIVE = re.compile(
     r"count|hostname|compute\.(?:cap|mode)|vbios\..*|(?:pci|inforom|vgpu|platform|fabric|display|driver|gom|gsp)\..*"
     r"|.*\bmode\b.*|clocks\.event\.reasons\.supported|accounting\..*"
 )
-_NVIDIA_FAMILY = re.compile(r"pstate|(?:utilization|memory|power|temperature|clocks|ecc|pcie|encoder|fan)\.[a-z].*")
+_NVIDIA_FAMILY = re.compile(
+    r"pstate|(?:utilization|memory|power|temperature|clocks|ecc|pcie|encoder|fan)\.[a-z].*"
+)
 _FAMILY_UNITS = {"memory": "MiB", "power": "W", "clocks": "MHz", "temperature": "°C"}
 _HEADING = re.compile(r"([a-z][\w. -]{0,120}?) ?(?:[\[(]([^\])]{1,10})[\])])?", re.IGNORECASE | re.ASCII)
 _WORDS = {"active": 1.0, "not active": 0.0}
@@ -139,7 +141,9 @@ def derive(columns: Columns) -> None:
 
     for name, stand_ins in _STAND_INS.items():
         for values in (columns[other] for other in stand_ins if other in columns):
-            columns[name] = np.where(np.isnan(columns[name]), values, columns[name]) if name in columns else values
+            columns[name] = (
+                np.where(np.isnan(columns[name]), values, columns[name]) if name in columns else values
+            )
     reasons = {_key(name).removeprefix("clocks.event.reasons."): values for name, values in columns.items()}
     bits = np.array([reasons[reason] * bit for reason, bit in _THROTTLE_BITS.items() if reason in reasons])
     if len(bits) and "throttle" not in columns:

@@ -110,7 +110,9 @@ class Reader:
             for sink in scanner.context.sinks:
                 if sink.log.is_skipped:
                     rows = counted(self._sample_counts[sink], "row")
-                    found.append(f"Left out {rows} of {sink.title}, since another tool wrote most of the file.")
+                    found.append(
+                        f"Left out {rows} of {sink.title}, since another tool wrote most of the file."
+                    )
         return found
 
     def _feed(self, piece: bytes, is_cut: bool = False) -> None:
@@ -180,7 +182,9 @@ class Reader:
         for sink in sinks:
             by_format[sink.title] += self._sample_counts[sink]
         for sink in sinks:
-            sink.log.is_skipped = self._sample_counts[sink] > 0 and sink.title != by_format.most_common(1)[0][0]
+            sink.log.is_skipped = (
+                self._sample_counts[sink] > 0 and sink.title != by_format.most_common(1)[0][0]
+            )
 
     def _unknown(self) -> LogError:
         strays = [line for scanner in self._scanners for line in scanner.strays]

@@ -33,7 +33,9 @@ _ROWS_AT_ONCE = 50_000
 def save(contents: Contents, path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
-        raise LogError(f"Cannot tell a format from the name {path.name!r}. End it in one of: {listed(SUFFIXES)}.")
+        raise LogError(
+            f"Cannot tell a format from the name {path.name!r}. End it in one of: {listed(SUFFIXES)}."
+        )
     if (info := peek_info(path)) and is_being_recorded(path, info):
         raise LogError(f"{path} is still being recorded. Choose another path.")
     with replacing(path) as draft:
@@ -64,7 +66,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def _write_csv(contents: Contents, file: TextIO) -> None:
     frame = contents.df
-    names = [name for name in frame.select_dtypes("number") if name not in KEYS]
+    names = [name for name in frame.select_dtypes("number").columns if name not in KEYS]
     marked = [SIMULATED] if contents.is_simulated else []
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow([*KEYS, *(as_text_cell(printable(str(name))) for name in names), *marked])
@@ -73,7 +75,13 @@ def _write_csv(contents: Contents, file: TextIO) -> None:
     for rows in _pieces(frame):
         times = [f"{time[:10]} {time[11:]}{zone}" if time else "" for time in _iso_times(rows)]
         numbers = [_texts(rows[name], missing="") for name in ("elapsed", "gpu", *names)]
-        columns = [times, numbers[0], rows["worker"].map(workers), *numbers[1:], *(["true"] * len(rows) for _ in marked)]
+        columns = [
+            times,
+            numbers[0],
+            rows["worker"].map(workers),
+            *numbers[1:],
+            *(["true"] * len(rows) for _ in marked),
+        ]
         writer.writerows(zip(*columns, strict=True))
 
 
@@ -124,7 +132,7 @@ def _write_records(contents: Contents, part: Part, file: TextIO) -> None:
 def _write_rows(frame: pd.DataFrame, log: Log, file: TextIO, is_host: bool) -> None:
     if frame.empty:
         return
-    names = [name for name in frame.select_dtypes("number") if name not in KEYS]
+    names = [name for name in frame.select_dtypes("number").columns if name not in KEYS]
     ms = frame["timestamp"].to_numpy("datetime64[ms]").astype(np.int64)
     if log.info.start is None or not np.array_equal((ms - log.info.start) / 1000, frame["elapsed"]):
         names.append("elapsed")
@@ -139,10 +147,14 @@ def _write_rows(frame: pd.DataFrame, log: Log, file: TextIO, is_host: bool) -> N
         file.write(f"#host-columns{cells % tuple(headings)}\n#host-units  {cells % tuple(units)}\n")
     else:
         file.write(f"#Date     Time         gpu{cells % tuple(headings)}\n")
-        file.write(f"#YYYYMMDD HH:MM:SS.{'UTC' if log.info.clock == 'utc' else 'mmm'} Idx{cells % tuple(units)}\n")
+        file.write(
+            f"#YYYYMMDD HH:MM:SS.{'UTC' if log.info.clock == 'utc' else 'mmm'} Idx{cells % tuple(units)}\n"
+        )
     template = f"#host %s{cells}\n" if is_host else f" %s %3s{cells}\n"
     for rows in _pieces(frame):
-        times = [f"{t[:10].replace('-', '')} {t[11:]}" if t else f"{'-':>8} {'-':>12}" for t in _iso_times(rows)]
+        times = [
+            f"{t[:10].replace('-', '')} {t[11:]}" if t else f"{'-':>8} {'-':>12}" for t in _iso_times(rows)
+        ]
         columns = [_texts(rows[name], missing="-") for name in (names if is_host else ["gpu", *names])]
         file.writelines(template % row for row in zip(times, *columns, strict=True))
 
@@ -159,5 +171,7 @@ def _iso_times(rows: pd.DataFrame) -> list[str]:
 def _texts(column: "pd.Series[float]", missing: str) -> list[str]:
     """Spell numbers so that they read back the same."""
     distinct, places = np.unique(column.to_numpy(np.float64), return_inverse=True)
-    texts = [repr(value).removesuffix(".0") if math.isfinite(value) else missing for value in distinct.tolist()]
+    texts = [
+        repr(value).removesuffix(".0") if math.isfinite(value) else missing for value in distinct.tolist()
+    ]
     return list(np.array(texts, object)[places])

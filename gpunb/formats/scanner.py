@@ -17,7 +17,7 @@ _FIRST_WINDOW, _BULK_LINES = 32, 128
 # The last lines always go one by one, so that a parser knows the latest rows when the file ends.
 _TAIL_LINES = 16
 _DECORATION = " \t=#*-[],;\"'"
-_SEPARATORS = " \t,;\"\N{REPLACEMENT CHARACTER}"
+_SEPARATORS = ' \t,;"\N{REPLACEMENT CHARACTER}'
 
 
 class Scanner:
@@ -72,9 +72,9 @@ class Scanner:
             return
         if self._divert and self._divert(number, line):
             return
-        if ":" in line or len(line) < 40:  # Most of a job's output holds no time.
-            if self._take_time(line) or self._take_prefixed(line):
-                return
+        may_hold_time = ":" in line or len(line) < 40
+        if may_hold_time and (self._take_time(line) or self._take_prefixed(line)):
+            return
         if any(parser.resembles_row(line) for parser in self.parsers):
             self.context.drop()
         elif len(self.strays) < 20:
@@ -85,7 +85,9 @@ class Scanner:
             if self._offer_to(parser, line):
                 return True
         for kind in FORMATS:
-            if not any(type(parser) is kind for parser in self.parsers) and kind.recognises(line, self.context):
+            if not any(type(parser) is kind for parser in self.parsers) and kind.recognises(
+                line, self.context
+            ):
                 self.parsers.append(kind(self.context))
                 return self._offer_to(self.parsers[-1], line)
         return False

@@ -30,18 +30,30 @@ class TegrastatsParser(Parser):
         if not start or line.count("(lfb") > 1 + line.count("IRAM"):
             return False
         ends_well = re.search(r"(?:/\d+(?:mW)?|\dC|[%\]]|@\d+|off|\s)$", line) is not None
-        if not ends_well or (self.context.is_cut and len(words) < max(self._word_count, 12)):
+        if not ends_well or (self.context.is_cut and not self._is_whole(line)):
             return False
         self._word_count = len(words)
         values = {"fb": float(start[5]), "fb_total": float(start[6])}
-        values |= {name: float(found[1]) for name, pattern in _READINGS.items() if (found := pattern.search(line))}
+        values |= {
+            name: float(found[1]) for name, pattern in _READINGS.items() if (found := pattern.search(line))
+        }
         if rail := _GPU_RAIL.search(line):
             values["pwr"] = int(rail[2]) / 1000
             self.sink.log.note(f"Power is that of the rail {rail[1]}.")
         self.sink.log.note("A Jetson's GPU shares the board's memory, so memory used is the whole board's.")
-        when = self.context.calendar.parse(f"{start[3]}-{start[1]}-{start[2]} {start[4]}") if start[1] else None
+        when = (
+            self.context.calendar.parse(f"{start[3]}-{start[1]}-{start[2]} {start[4]}") if start[1] else None
+        )
         self.sink.sample(0, values, when)
         return True
+
+    def _is_whole(self, line: str) -> bool:
+        count = len(line.split())
+        return (
+            count >= self._word_count
+            if self._word_count
+            else re.search(r"GPU\w* \d+(?:mW)?/", line) is not None
+        )
 
     def resembles_row(self, line: str) -> bool:
         return re.search(r"RAM \d|\d%@\d|GR3D|mW/", line) is not None

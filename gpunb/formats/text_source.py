@@ -65,7 +65,9 @@ class _Decoder:
             try:
                 data = self._unpacker.decompress(raw, CHUNK_BYTES)
             except zlib.error as error:
-                raise LogError(f"its gzip data is damaged ({error}). Copy it again, or rescue it with zcat") from None
+                raise LogError(
+                    f"its gzip data is damaged ({error}). Copy it again, or rescue it with zcat"
+                ) from None
             raw = self._unpacker.unused_data if self._unpacker.eof else self._unpacker.unconsumed_tail
             self.unpacked_bytes += len(data)
             yield data
@@ -117,7 +119,9 @@ class TextSource:
                 self.close()
                 self._restart()
             if self._file is None:
-                self._file = io.BytesIO(self.origin) if isinstance(self.origin, bytes) else self.origin.open("rb")
+                self._file = (
+                    io.BytesIO(self.origin) if isinstance(self.origin, bytes) else self.origin.open("rb")
+                )
             if self._follow and self._is_rewritten(self._file):
                 self._restart()
             yield from self._read(self._file)
@@ -184,4 +188,6 @@ class TextSource:
 
 
 def too_long() -> LogError:
-    return LogError(f"it has a line of over {limits.LINE_BYTES >> 20} MiB, which no GPU tool writes. Check the path")
+    return LogError(
+        f"it has a line of over {limits.LINE_BYTES >> 20} MiB, which no GPU tool writes. Check the path"
+    )

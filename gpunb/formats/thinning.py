@@ -32,7 +32,9 @@ def finished(blocks: list[Block]) -> Block:
 
 def _combined(block: Block) -> Block:
     block = block.rows(np.lexsort((block.gpu, block.elapsed)))
-    starts = np.flatnonzero((np.diff(block.elapsed, prepend=np.nan) != 0) | (np.diff(block.gpu, prepend=-1) != 0))
+    starts = np.flatnonzero(
+        (np.diff(block.elapsed, prepend=np.nan) != 0) | (np.diff(block.gpu, prepend=-1) != 0)
+    )
     columns = {name: _reduce(name, values, starts) for name, values in block.columns.items()}
     return Block(np.fmin.reduceat(block.time, starts), block.elapsed[starts], block.gpu[starts], columns)
 

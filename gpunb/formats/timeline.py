@@ -53,7 +53,9 @@ class Timeline:
         starts = self._sample_starts(gpu, ms)
         by_sample = np.empty(len(starts) + 1)
         by_sample[0] = self._elapsed_ms or 0
-        edges = [0, *(np.flatnonzero(np.diff(clocks[starts])) + 1).tolist(), len(starts)] if len(starts) else []
+        edges = (
+            [0, *(np.flatnonzero(np.diff(clocks[starts])) + 1).tolist(), len(starts)] if len(starts) else []
+        )
         for begin, end in pairwise(edges):
             rows = starts[begin:end]
             by_sample[begin + 1 : end + 1] = self._advance(CLOCKS[clocks[rows[0]]], ms[rows], lines[rows])
@@ -112,7 +114,9 @@ class Timeline:
             at_night = ms % DAY_MS < 4 * HOUR_MS
             set_back = at_night & (steps >= -HOUR_MS) & (steps < _CLOCK_CHANGE_SLACK_MS - HOUR_MS)
             for line in lines[set_back][:10]:
-                self._log.note(f"At line {line:,} the clock goes back an hour, taken as the end of summer time.")
+                self._log.note(
+                    f"At line {line:,} the clock goes back an hour, taken as the end of summer time."
+                )
             steps += set_back * HOUR_MS
         if clock == "daily":
             steps += DAY_MS * ((steps < -HOUR_MS).astype(int) - (steps > DAY_MS - 60_000))

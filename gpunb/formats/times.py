@@ -111,7 +111,7 @@ class Calendar:
             month = next(number for number, name in enumerate(_MONTHS, 1) if name in text.lower())
             return day_ms(year, month, int(re.sub(r"\D", "", text)))
         first, second = int(parts["first"]), int(parts["second"])
-        if self.dayfirst is None and first != second:
+        if self.dayfirst is None and (first != second or self.guess):
             self.dayfirst = self._order_shown(year, first, second, parts)
             if self.dayfirst is None and day_ms(year, first, second) is not None:
                 self.guess = self.guess or parts["mark"].join((parts["first"], parts["second"], year_text))

@@ -27,13 +27,36 @@ def parser() -> argparse.ArgumentParser:
     found = _Parser(prog="%%gpulog", add_help=False, allow_abbrev=False, formatter_class=_Formatter)
     add = found.add_argument
     add("name", nargs="?", metavar="NAME", help="what to call the run; {variables} are filled in")
-    add("-d", "--interval", type=float, default=DEFAULT_INTERVAL, metavar="SECONDS", help="time between samples, from 0.01 (default: %(default)s)")
-    add("-i", "--gpus", metavar="0,1|all", help="indices as in nvidia-smi, or UUIDs (default: those that this process may use)")
-    add("-m", "--measurement", action="append", default=[], metavar="NAME", help=f"what to plot first; sm,fb stacks two. One of: {listed(CATALOGUE)}")
+    add(
+        "-d",
+        "--interval",
+        type=float,
+        default=DEFAULT_INTERVAL,
+        metavar="SECONDS",
+        help="time between samples, from 0.01 (default: %(default)s)",
+    )
+    add(
+        "-i",
+        "--gpus",
+        metavar="0,1|all",
+        help="indices as in nvidia-smi, or UUIDs (default: those that this process may use)",
+    )
+    add(
+        "-m",
+        "--measurement",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help=f"what to plot first; sm,fb stacks two. One of: {listed(CATALOGUE)}",
+    )
     add("-f", "--file", metavar="PATH", help="the log's file or directory (default: in the store)")
     add("-o", "--output", metavar="VARIABLE", help="where to put the run (else it is gpunb.last())")
     add("--source", default="auto", help=f"one of: {listed(SOURCE_NAMES)} (default: GPUNB_SOURCE, else auto)")
-    add("--display", metavar="|".join(DISPLAYS), help="picture needs no widget support (default: GPUNB_DISPLAY, else live)")
+    add(
+        "--display",
+        metavar="|".join(DISPLAYS),
+        help="picture needs no widget support (default: GPUNB_DISPLAY, else live)",
+    )
     add("--no-code", action="store_true", help="keep the cell's source out of the log")
     return found
 
@@ -47,7 +70,11 @@ def parse(line: str) -> argparse.Namespace:
     from gpunb.run import measurement_names
 
     words = shlex.shlex(line, posix=True)
-    words.whitespace_split, words.escape, words.commenters = True, "", ""  # A backslash is part of a Windows path.
+    words.whitespace_split, words.escape, words.commenters = (
+        True,
+        "",
+        "",
+    )  # A backslash is part of a Windows path.
     try:
         arguments = list(takewhile(lambda word: word != "#", words))
     except ValueError as error:

@@ -42,7 +42,9 @@ def _running_cells() -> Iterator[ExecutionResult]:
     """Yield the cells that this thread is inside, innermost first: `%%capture` runs one within another."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        if frame.f_code.co_name == "run_code" and isinstance(result := frame.f_locals.get("result"), ExecutionResult):
+        if frame.f_code.co_name == "run_code" and isinstance(
+            result := frame.f_locals.get("result"), ExecutionResult
+        ):
             yield result
 
 

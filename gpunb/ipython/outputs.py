@@ -1,6 +1,7 @@
 """What a recorded cell shows, while it runs and afterwards."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -9,6 +10,7 @@ from IPython.display import DisplayHandle
 from gpunb.run import Run
 from gpunb.text import printable
 from gpunb.views import still
+from gpunb.views.feed import Feed
 from gpunb.views.table import as_text, table_of
 from gpunb.views.ticker import Ticker
 
@@ -28,7 +30,7 @@ class TextOutput:
 class _NotebookOutput(TextOutput):
     def __init__(self, shell: InteractiveShell, run: Run, names: Sequence[str]) -> None:
         super().__init__(shell, run, names)
-        self._feed = run._origin.feed()
+        self._feed: Feed = run._origin.feed()
         self._chart_display, self._line_display = DisplayHandle(), DisplayHandle()
         self._was_cleared = False
 
@@ -96,7 +98,11 @@ class LiveOutput(_NotebookOutput):
         del self._run  # The widget stays open, and must not keep the run's frames with it.
 
 
-def open_output(shell: InteractiveShell, run: Run, display: str, names: Sequence[str]) -> TextOutput:
+def prepare_output(shell: InteractiveShell, display: str) -> type[TextOutput]:
+    """Load all that an output needs, so that the loading is not recorded as the cell's own time."""
     if getattr(shell, "kernel", None) is None:
-        return TextOutput(shell, run, names)
-    return (LiveOutput if display == "live" else PictureOutput)(shell, run, names)
+        return TextOutput
+    if display == "picture":
+        return PictureOutput
+    import_module("gpunb.views.widget").library()
+    return LiveOutput

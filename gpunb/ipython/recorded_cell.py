@@ -20,14 +20,18 @@ class RecordedCell:
     def __init__(self, shell: InteractiveShell, line: str) -> None:
         self._shell, self._flags = shell, flags.parse(line)
         self._output: TextOutput | None = None
+        output_kind = None
+        if self._flags.display != "none":
+            with _reported("The plot cannot be shown"):
+                from gpunb.ipython.outputs import prepare_output
+
+                output_kind = prepare_output(shell, self._flags.display)
         self._run = self._start()
         try:
             self._bind()
-            if self._flags.display != "none":
-                with _reported("The plot could not be shown"):
-                    from gpunb.ipython.outputs import open_output
-
-                    self._output = open_output(shell, self._run, self._flags.display, self._flags.measurement)
+            if output_kind:
+                with _reported("The plot cannot be shown"):
+                    self._output = output_kind(shell, self._run, self._flags.measurement)
         except KeyboardInterrupt as interrupt:
             self.finish(interrupt)
             raise
@@ -35,7 +39,9 @@ class RecordedCell:
     def _start(self) -> api.Recording:
         given = self._flags
         try:
-            return api.start(given.name, interval=given.interval, gpus=given.gpus, path=given.file, source=given.source)
+            return api.start(
+                given.name, interval=given.interval, gpus=given.gpus, path=given.file, source=given.source
+            )
         except (DeviceError, LogError) as error:
             # IPython shows this line in place of a traceback through gpunb.
             line = printable(f"{type(error).__name__}: {error}")

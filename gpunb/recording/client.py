@@ -72,7 +72,7 @@ class _Sampler:
         self._channel = channel.create()
         self.environ = dict(os.environ)
         launcher = Path(__file__).with_name("launch.py")
-        paths = [launcher.parents[2], *(entry for entry in sys.path if os.path.isabs(entry))]
+        paths = [str(launcher.parents[2]), *(entry for entry in sys.path if os.path.isabs(entry))]
         # Jupyter's interrupt goes to the kernel's whole process group, so the sampler gets its own.
         self._process = subprocess.Popen(
             [sys.executable, launcher, str(self.owner_pid), str(IDLE_SECONDS), *paths],
@@ -111,7 +111,9 @@ class _Sampler:
         how = f"signal {-code}" if code < 0 else f"exit status {code}"
         self.last_words = self.last_words or how
         for ticket in list(self.tickets.values()):
-            ticket.warnings.append(f"The sampler died ({how}), so the log ends early. What it wrote is intact.")
+            ticket.warnings.append(
+                f"The sampler died ({how}), so the log ends early. What it wrote is intact."
+            )
             ticket.end("died")
         with self._sending:
             self._process.stdin.close()
@@ -143,7 +145,9 @@ def begin(request: Request) -> Ticket:
         try:
             if sampler.is_alive and not ticket.answered.wait(_START_SECONDS):
                 sampler.kill()
-                raise DeviceError(f"The sampler did not start in {_START_SECONDS} s. Is a file system hanging?")
+                raise DeviceError(
+                    f"The sampler did not start in {_START_SECONDS} s. Is a file system hanging?"
+                )
         except KeyboardInterrupt:
             sampler.send({"do": "stop", "run": request.id, "status": "interrupted"})
             raise

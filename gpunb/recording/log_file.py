@@ -52,7 +52,9 @@ class LogFile:
             os.close(self._descriptor)
 
 
-def create_log(path: Path | None, stores: Sequence[Path], info: RunInfo, opening: str, note: Noter) -> LogFile:
+def create_log(
+    path: Path | None, stores: Sequence[Path], info: RunInfo, opening: str, note: Noter
+) -> LogFile:
     """Create the log at `path`, or else in the first of `stores` that can be written."""
     assert info.id is not None and info.start is not None
     entry = store.entry_name(info.id, int(info.start))

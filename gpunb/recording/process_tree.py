@@ -78,7 +78,9 @@ class ProcessTree:
                 members[pid] = _Usage(sum(process.cpu_times()[:4]), process.memory_info().rss)
         if self._walked_at is not None:
             before = self._members
-            survivors = sum(usage.cpu_seconds - before[pid].cpu_seconds for pid, usage in members.items() if pid in before)
+            survivors = sum(
+                usage.cpu_seconds - before[pid].cpu_seconds for pid, usage in members.items() if pid in before
+            )
             newcomers = sum(usage.cpu_seconds for pid, usage in members.items() if pid not in before)
             # A process that ended has handed all its time to its parent, the part already counted too.
             departed = sum(usage.cpu_seconds for pid, usage in before.items() if pid not in members)

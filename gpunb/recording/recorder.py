@@ -185,7 +185,9 @@ class Recorder:
 
     def _list_processes(self) -> None:
         when_ms = self._clock.now_ms()
-        found = {gpu: list(map(self._ownership.identify, rows)) for gpu, rows in self._source.processes().items()}
+        found = {
+            gpu: list(map(self._ownership.identify, rows)) for gpu, rows in self._source.processes().items()
+        }
         if rows := [row for rows in found.values() for row in rows]:
             self._journal.write(record_line("processes", {"time": when_ms, "rows": rows}))
         for gpu, used in self._ownership.changes(found).items():
@@ -199,5 +201,7 @@ class Recorder:
             if not self.is_done:
                 self._stopping.set()
                 is_whole = self._journal.end(self._status)
-                self._tell({"event": "stopped", "status": self._status, "healthy": is_whole and not self._is_stuck})
+                self._tell(
+                    {"event": "stopped", "status": self._status, "healthy": is_whole and not self._is_stuck}
+                )
                 self.is_done = True

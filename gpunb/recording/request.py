@@ -36,7 +36,9 @@ def make_request(
     name: str | None, interval: float, gpus: GpuChoice, path: str | os.PathLike[str] | None, source: str
 ) -> Request:
     if name is not None and (not isinstance(name, str) or len(name) > _LONGEST_NAME):
-        raise ValueError(f"A run's name must be text of at most {_LONGEST_NAME} characters, not {name!r:.60}.")
+        raise ValueError(
+            f"A run's name must be text of at most {_LONGEST_NAME} characters, not {name!r:.60}."
+        )
     if not isinstance(interval, Real) or not SHORTEST_INTERVAL <= float(interval) <= LONGEST_INTERVAL:
         raise ValueError(
             f"The interval must be from {SHORTEST_INTERVAL} to {LONGEST_INTERVAL} seconds, not {interval!r}."

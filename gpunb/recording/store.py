@@ -38,7 +38,11 @@ def _is_own(folder: Path) -> bool:
 def _own_fallbacks(fallback: Path) -> list[Path]:
     """In a shared temp folder someone else may have taken our name, so only folders of our own count."""
     with suppress(OSError):
-        return list(filter(_is_own, [*fallback.parent.glob(fallback.name), *fallback.parent.glob(f"{fallback.name}-*")]))
+        return list(
+            filter(
+                _is_own, [*fallback.parent.glob(fallback.name), *fallback.parent.glob(f"{fallback.name}-*")]
+            )
+        )
     return []
 
 

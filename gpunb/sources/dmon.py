@@ -40,7 +40,7 @@ def _query(program: str, kind: str, fields: Sequence[str]) -> Sink:
 
 class DmonSource(Source):
     name = "dmon"
-    pace = 1.0
+    pace: float | None = 1.0
 
     def __init__(self, program: str, wish: Wish) -> None:
         self._program, self._note = program, wish.note
@@ -62,7 +62,9 @@ class DmonSource(Source):
         except Exception:
             self.close()
             raise
-        self.devices = [self._known.get(gpu) or Device(gpu, vendor_index=gpu, vendor="NVIDIA") for gpu in self._gpus]
+        self.devices = [
+            self._known.get(gpu) or Device(gpu, vendor_index=gpu, vendor="NVIDIA") for gpu in self._gpus
+        ]
         names = dict.fromkeys(name for values in self._first.values() for name in values)
         self.columns = [*names, *(("fb_total", "fb_pct") if "fb" in names and self._known else ())]
 
@@ -75,7 +77,9 @@ class DmonSource(Source):
                 if card in slices:
                     slices[card] += re.findall(r"MIG-[\w/-]+", line)
             wish.note("dmon gives the figures of a whole card, not of its MIG slices.")
-        return [Candidate(gpu, (found.uuid or "", *slices[gpu]), found.name) for gpu, found in self._known.items()]
+        return [
+            Candidate(gpu, (found.uuid or "", *slices[gpu]), found.name) for gpu, found in self._known.items()
+        ]
 
     def _start(self) -> Readings:
         """Run dmon with all groups of columns or, where it refuses them, with its default ones."""
@@ -146,7 +150,9 @@ class DmonSource(Source):
         except TimeoutError:
             self._note("nvidia-smi dmon fell silent, so the log has a gap.", urgent=True)
         except (OSError, EOFError):
-            self._note("nvidia-smi dmon ended early, so the log has a gap until it starts again.", urgent=True)
+            self._note(
+                "nvidia-smi dmon ended early, so the log has a gap until it starts again.", urgent=True
+            )
             self.close()
             self._restart_at = time.monotonic() + _RESTART_SECONDS
         return {}
@@ -160,7 +166,9 @@ class DmonSource(Source):
             assert isinstance(entry, Sighting)
             if (gpu := self._identities.get(str(entry.process.gpu))) in found:
                 fb = entry.process.fb
-                found[gpu].append(ProcessRow(gpu, entry.process.pid, fb=None if fb is None or math.isnan(fb) else fb))
+                found[gpu].append(
+                    ProcessRow(gpu, entry.process.pid, fb=None if fb is None or math.isnan(fb) else fb)
+                )
         return found if any(found.values()) else {}
 
     def close(self) -> None:

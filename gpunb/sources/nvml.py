@@ -94,7 +94,17 @@ class NvmlSource(Source):
         driver = ask(pynvml.nvmlSystemGetDriverVersion)
         first = self.read()
         self.devices = [
-            Device(gpu, device.uuid, device.index, device.name, "NVIDIA", driver, first[gpu].get("fb_total"), None, device.is_allotted)
+            Device(
+                gpu,
+                device.uuid,
+                device.index,
+                device.name,
+                "NVIDIA",
+                driver,
+                first[gpu].get("fb_total"),
+                None,
+                device.is_allotted,
+            )
             for gpu, device in chosen.items()
         ]
         self._explain(chosen, first)
@@ -118,7 +128,9 @@ class NvmlSource(Source):
                 f"GPU {listed(slices)}: a MIG slice has no utilisation (see smutil, on Hopper and later). "
                 "Temperature and clocks are the card's; its power and traffic stand on its first slice."
             )
-        if older := [probe.gpu for probe in self._probes if probe.names == MEMORY.names and probe.uses_fallback]:
+        if older := [
+            probe.gpu for probe in self._probes if probe.names == MEMORY.names and probe.uses_fallback
+        ]:
             self._note(f"On GPU {listed(older)}, this driver counts its own reserve as memory used.")
         if self._working and not any(first.values()):
             self._note("NVML starts but gives no readings here, as on a Jetson. Try tegrastats.", urgent=True)

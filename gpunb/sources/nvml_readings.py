@@ -102,7 +102,10 @@ def _nvlink(handle: Any) -> Sequence[Call]:
             if before is None:
                 return None, None
             scale = bytes_per_count / 1e6 / (now - before[0])
-            return [(new - old) * scale if new >= old else None for old, new in zip(before[1], counts, strict=True)]
+            return [
+                (new - old) * scale if new >= old else None
+                for old, new in zip(before[1], counts, strict=True)
+            ]
 
         return call
 
@@ -163,7 +166,9 @@ EVERY_SAMPLE = (
     Reading(("pclk",), _any_of(_one("ClockInfo", pynvml.NVML_CLOCK_SM)), "card"),
     Reading(("mclk",), _any_of(_one("ClockInfo", pynvml.NVML_CLOCK_MEM)), "card"),
     Reading(
-        ("throttle",), _any_of(_one("CurrentClocksEventReasons"), _one("CurrentClocksThrottleReasons")), "card"
+        ("throttle",),
+        _any_of(_one("CurrentClocksEventReasons"), _one("CurrentClocksThrottleReasons")),
+        "card",
     ),
     Reading(("enc",), _engine("Encoder")),
     Reading(("dec",), _engine("Decoder")),

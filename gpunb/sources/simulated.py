@@ -108,7 +108,9 @@ class SimulatedSource(Source):
     def _advance(self, gpu: int, since: float, now: float) -> dict[str, float]:
         physics = self._physics[gpu]
         load = WORKLOAD.busy_share(gpu, min(since, now - _WINDOW_SECONDS), now)
-        physics.joules += _between(_IDLE_WATTS, _BUSY_WATTS, WORKLOAD.busy_share(gpu, since, now)) * (now - since)
+        physics.joules += _between(_IDLE_WATTS, _BUSY_WATTS, WORKLOAD.busy_share(gpu, since, now)) * (
+            now - since
+        )
         settled = _between(_IDLE_CELSIUS, _BUSY_CELSIUS, load)
         physics.celsius = _between(settled, physics.celsius, math.exp((since - now) / _HEATING_SECONDS))
         values = {

@@ -37,7 +37,9 @@ class Tool:
         self.last_words = ""
         self._lines: queue.Queue[str | None] = queue.Queue()
         try:
-            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=writing, stderr=writing)
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=writing, stderr=writing
+            )
         except OSError:
             os.close(reading)
             raise

@@ -12,6 +12,7 @@ from gpunb.formats.model import Log, Status, inventory_of
 from gpunb.formats.origins import origin_ms
 from gpunb.measurements import CATALOGUE, HOST_NAMES, Measurement, describe
 from gpunb.text import listed
+from gpunb.views.means import Grid
 from gpunb.views.trace import Trace
 
 if TYPE_CHECKING:
@@ -20,6 +21,21 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, with a darker yellow and a violet for their black, so that all show on dark and light.
 COLOURS = ("#1f83c9", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#b3a60f", "#8a6fd6")
 DASHES: tuple[tuple[int, ...], ...] = ((), (7, 4), (2, 3), (9, 3, 2, 3))
+# Cividis, from low to high, which reads the same with any kind of colour blindness.
+HEAT = (
+    "#00224e",
+    "#123570",
+    "#3b496c",
+    "#575d6d",
+    "#707173",
+    "#8a8678",
+    "#a59c74",
+    "#c3b369",
+    "#e1cc55",
+    "#fee838",
+)
+CROWD = 32
+"""More lines than this are drawn as a heatmap."""
 MUTED = "#9a9a9a"
 _MOST_POINTS, _FEWEST_POINTS, _MOST_VALUES = 1000, 24, 400_000
 _DEFAULTS = ("sm", "smutil", "pwr", "fb", "fb_pct", "temp")
@@ -101,20 +117,28 @@ class Chart:
         times = [trace.points[0] for trace in self.traces.values()]
         return min((float(t[0]) for t in times), default=0), max((float(t[-1]) for t in times), default=0)
 
+    def grid(self, buckets: int) -> Grid:
+        """Return a heatmap's columns: each at least so wide that a GPU has a sample in it."""
+        shortest = max((max(trace.pace, trace.means().seconds) for trace in self.traces.values()), default=0)
+        return Grid.over(*self.time_range(), buckets, shortest)
+
     def lines(self) -> list[Line]:
         """List this job's GPUs, then the neighbours', then the hosts."""
         devices = inventory_of(self.logs)
         workers = list(dict.fromkeys(worker for worker, _ in self.traces))
         job_seen_on = {worker for (worker, _), device in devices.items() if device.used}
         gpus = sorted(
-            (key for key in self.traces if key[1] is not None), key=lambda key: (workers.index(key[0]), key[1])
+            (key for key in self.traces if key[1] is not None),
+            key=lambda key: (workers.index(key[0]), key[1]),
         )
         hosts = [key for key in self.traces if key[1] is None]
         lines = []
         for keys in (gpus, hosts):
             for place, (worker, gpu) in enumerate(keys):
                 device = None if gpu is None else devices.get((worker, gpu))
-                is_muted = worker in job_seen_on and device is not None and not device.used and not device.allotted
+                is_muted = (
+                    worker in job_seen_on and device is not None and not device.used and not device.allotted
+                )
                 label = "Host" if gpu is None else f"GPU {gpu}"
                 if len(workers) > 1:
                     label = worker if gpu is None else f"{worker} {label}"
@@ -130,7 +154,10 @@ class Chart:
     def measurements(self) -> list[Measurement]:
         """List those that have readings, in the catalogue's order."""
         present = dict.fromkeys(name for trace in self.traces.values() for name in trace.names)
-        return [self.describe(name) for name in (*(n for n in CATALOGUE if n in present), *(n for n in present if n not in CATALOGUE))]
+        return [
+            self.describe(name)
+            for name in (*(n for n in CATALOGUE if n in present), *(n for n in present if n not in CATALOGUE))
+        ]
 
     def describe(self, name: str) -> Measurement:
         return describe(name, next((log.units[name] for log in self.logs if name in log.units), ""))
@@ -147,7 +174,9 @@ class Chart:
         present = [measurement.name for measurement in self.measurements()]
         for name in names:
             if name not in present and name not in CATALOGUE:
-                raise ValueError(f"There is no measurement {name!r}. Choose from: {listed(present or CATALOGUE)}.")
+                raise ValueError(
+                    f"There is no measurement {name!r}. Choose from: {listed(present or CATALOGUE)}."
+                )
         return list(dict.fromkeys(names)) or [self.default_measurement()]
 
 

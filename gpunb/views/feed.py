@@ -17,8 +17,8 @@ class Feed:
     def __init__(self, list_files: Callable[[], Sequence[LogFile]], options: Options, follow: bool) -> None:
         """With `follow`, a path is followed when its file is rotated; without, each file keeps its worker name."""
         self._list_files, self._options, self._follow = list_files, options, follow
-        self._readers: dict[object, Reader] = {}
-        self._refusals: dict[object, LogError] = {}
+        self._readers: dict[Path | bytes | str, Reader] = {}
+        self._refusals: dict[Path | bytes | str, LogError] = {}
         self._shifts: dict[Log, float] = {}
         self._is_provisional = False
         self.chart = Chart()

@@ -27,13 +27,22 @@ def figure_of(chart: Chart, name: str) -> plotting.figure:
     for line in lines:
         values = line.trace.column(name)
         source = models.ColumnDataSource({"x": line.trace.points[0], "y": values})
-        style = {"source": source, "color": line.colour, "name": line.label, "alpha": 0.5 if line.is_muted else 1}
-        drawn = [figure.line("x", "y", line_dash=list(line.dash), line_width=1 if line.is_muted else 2, **style)]
+        style = {
+            "source": source,
+            "color": line.colour,
+            "name": line.label,
+            "alpha": 0.5 if line.is_muted else 1,
+        }
+        drawn = [
+            figure.line("x", "y", line_dash=list(line.dash), line_width=1 if line.is_muted else 2, **style)
+        ]
         if np.count_nonzero(~np.isnan(values)) == 1:
             drawn.append(figure.scatter("x", "y", size=6, **style))
         items.append(models.LegendItem(label={"value": line.label}, renderers=drawn))
     for ceiling in ceilings:
-        figure.add_layout(models.Span(location=ceiling, dimension="width", line_dash="dashed", line_color="grey"))
+        figure.add_layout(
+            models.Span(location=ceiling, dimension="width", line_dash="dashed", line_color="grey")
+        )
     if 0 < len(items) <= _LEGEND_LINES:
         figure.add_layout(models.Legend(items=items, click_policy="hide", border_line_color=None), "right")
     tooltips = [("", "$name"), ("Elapsed (s)", "@x{0,0.[000]}"), (measurement.title, "@y{0,0.[00]}")]

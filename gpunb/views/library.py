@@ -24,8 +24,12 @@ def library() -> Library:
     # Importing Bokeh would take longer than all else that a first cell does.
     spec = importlib.util.find_spec("bokeh")
     if not spec or not spec.origin:
-        raise ModuleNotFoundError("The live plot needs Bokeh. Run pip install bokeh, or use --display picture.")
+        raise ModuleNotFoundError(
+            "The live plot needs Bokeh. Run pip install bokeh, or use --display picture."
+        )
     bokeh = Path(spec.origin).parent / "server/static/js/bokeh.min.js"
     app = '"use strict";\n' + "\n".join((STATIC / name).read_text("utf-8") for name in _APP_FILES)
     sources = json.dumps([bokeh.read_text("utf-8"), app, (STATIC / "chart.css").read_text("utf-8")]).encode()
-    return Library(f"gpunb-chart-{hashlib.sha256(sources).hexdigest()[:8]}", gzip.compress(sources, 4, mtime=0))
+    return Library(
+        f"gpunb-chart-{hashlib.sha256(sources).hexdigest()[:8]}", gzip.compress(sources, 4, mtime=0)
+    )

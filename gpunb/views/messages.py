@@ -33,7 +33,11 @@ def spec_of(chart: Chart, names: Sequence[str]) -> Message:
         "is_zoned": any(log.info.clock == "utc" for log in chart.logs if is_dated(log)),
         "panels": panels,
         "measurements": [
-            {**m._asdict(), "is_host": m.name in HOST_NAMES, "bits": THROTTLE_REASONS if m.unit == "bits" else None}
+            {
+                **m._asdict(),
+                "is_host": m.name in HOST_NAMES,
+                "bits": THROTTLE_REASONS if m.unit == "bits" else None,
+            }
             for m in measurements
         ],
         "lines": [{**line._asdict(), "trace": None, "id": _id_of(line.trace)} for line in chart.lines()],
@@ -58,7 +62,14 @@ class Messenger:
             points = trace.points if replaces else trace.points[:, count:]
             if points.size:
                 self._sent[trace] = trace.rewrites, trace.points.shape[1]
-                traces.append({"id": _id_of(trace), "names": trace.names[:], "count": points.shape[1], "replaces": replaces})
+                traces.append(
+                    {
+                        "id": _id_of(trace),
+                        "names": trace.names[:],
+                        "count": points.shape[1],
+                        "replaces": replaces,
+                    }
+                )
                 pieces += [points.ravel(), np.array(list(trace.latest.values()))]
         if not traces and spec == self._spec:
             return None

@@ -10,7 +10,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from gpunb.analysis.tally import Floats
 from gpunb.measurements import Measurement
 from gpunb.text import printable
-from gpunb.views.chart import COLOURS, MUTED, Chart, Line, value_range
+from gpunb.views.chart import COLOURS, CROWD, HEAT, MUTED, Chart, Line, value_range
 from gpunb.views.ticks import round_step, ticks, time_axis
 from gpunb.views.trace import extremes
 
@@ -20,19 +20,20 @@ MOST_PANELS = 4
 _LEFT, _RIGHT = 58, 14
 _LEGEND_ROWS = 3
 _TEXT_SHADES = 7
-_GREY = (125, 125, 125)
+_GREY = (132, 132, 132)
 _PALETTE = [
     *((*_GREY, round(255 * shade / _TEXT_SHADES)) for shade in range(_TEXT_SHADES + 1)),
     *((*ImageColor.getrgb(colour), 255) for colour in COLOURS),
     (*ImageColor.getrgb(MUTED), 130),
+    *((*ImageColor.getrgb(colour), 255) for colour in HEAT),
 ]
 _INKS = {colour: place for place, colour in enumerate((*COLOURS, MUTED), _TEXT_SHADES + 1)}
-_GRID, _AXIS = 1, 4
+_GRID, _AXIS, _COLDEST = 1, 4, len(_PALETTE) - len(HEAT)
 
 
 def draw(chart: Chart, names: Sequence[str]) -> bytes:
     """Draw at twice the size for sharp screens, unless the lines are so busy that the file gets too big."""
-    for scale, buckets in ((2, 380), (2, 150), (1, 190), (1, 60), (1, 12)):
+    for scale, buckets in ((2, 380), (2, 150), (1, 190), (1, 60), (1, 12), (1, 2)):
         png = _Picture(chart, names[:MOST_PANELS], scale, buckets).png()
         if len(png) <= MOST_BYTES:
             break
@@ -56,7 +57,7 @@ def _lettering(text: str, size: int) -> tuple[Image.Image, Image.Image]:
 
 class _Picture:
     def __init__(self, chart: Chart, names: Sequence[str], scale: int, buckets: int) -> None:
-        self._scale, self._buckets = scale, buckets
+        self._chart, self._scale, self._buckets = chart, scale, buckets
         self._start, self._end = chart.time_range()
         self._end = max(self._end, self._start + 0.01)
         plot_height = 210 if len(names) == 1 else 130
@@ -67,8 +68,13 @@ class _Picture:
         for name in names:
             measurement, lines = chart.describe(name), chart.lines_of(name)
             is_simulated = chart.is_simulated and any(line.trace.gpu is not None for line in lines)
-            y = self._heading(measurement.title + ("  -  SIMULATED" if is_simulated else ""), lines, y)
-            self._panel(measurement, lines, y, y + plot_height)
+            title = measurement.title + ("  -  SIMULATED" if is_simulated else "")
+            if len(lines) > CROWD:
+                y = self._heading(f"{title}, mean", [], y)
+                self._heatmap(measurement, lines, y, y + plot_height)
+            else:
+                y = self._heading(title, lines, y)
+                self._panel(measurement, lines, y, y + plot_height)
             y += plot_height + 10
         for tick, label in self._time_ticks.items():
             self._text(label, float(self._x(tick)), y - 5, align=0.5)
@@ -92,7 +98,9 @@ class _Picture:
         left = min(int(x * self._scale - align * shades.width), self._image.width - shades.width)
         self._image.paste(shades, (max(0, left), int(y * self._scale)), mask)
 
-    def _stroke(self, xs: Sequence[float] | Floats, ys: Sequence[float] | Floats, ink: int, width: float) -> None:
+    def _stroke(
+        self, xs: Sequence[float] | Floats, ys: Sequence[float] | Floats, ink: int, width: float
+    ) -> None:
         points = (np.column_stack((xs, ys)) * self._scale).ravel().tolist()
         self._pen.line(points, ink, max(1, round(width * self._scale)))
 
@@ -101,7 +109,7 @@ class _Picture:
             self._stroke(xs, ys, ink, width)
             return
         # Dashes are laid out along the time axis, which keeps a jagged line readable.
-        edges = xs[0] + np.cumsum([0, *dash * int((xs[-1] - xs[0]) / sum(dash) + 1)])
+        edges = xs[0] + np.cumsum([0, *list(dash) * int((xs[-1] - xs[0]) / sum(dash) + 1)])
         for begin, end in zip(edges[::2], np.minimum(edges[1::2], xs[-1]), strict=False):
             if begin < end:
                 inner = slice(*np.searchsorted(xs, (begin, end)))
@@ -144,6 +152,29 @@ class _Picture:
             if points.shape[1] > 2 * self._buckets:
                 points = extremes(points, (self._end - self._start) / self._buckets)
             self._curve(np.asarray(self._x(points[0])), bottom - (points[1] - low) * per_unit, line)
+
+    def _heatmap(self, measurement: Measurement, lines: Sequence[Line], top: float, bottom: float) -> None:
+        grid, scale = self._chart.grid(self._buckets), self._scale
+        means = np.vstack([line.trace.means().on_grid([measurement.name], grid) for line in lines])
+        # Where GPUs must share a row of pixels the lowest shows, since that is the one people look for.
+        height = int(bottom - top) * scale
+        means = np.fmin.reduceat(means, np.arange(height) * len(lines) // height)
+        times = np.linspace(self._start, self._end, (WIDTH - _LEFT - _RIGHT) * scale)
+        high = 100 if measurement.unit == "%" else float(np.nan_to_num(means).max()) or 1
+        shades = np.where(
+            np.isnan(means), 0, _COLDEST + np.clip(np.nan_to_num(means) / high, 0, 0.999) * len(HEAT)
+        )
+        pixels = shades.astype(np.uint8)[:, np.floor(times / grid.seconds).astype(int) - grid.first]
+        self._image.paste(Image.fromarray(pixels), (_LEFT * scale, int(top * scale)))
+        self._text(str(len(lines)), _LEFT - 7, top, align=1)
+        self._text("hosts" if lines[0].trace.gpu is None else "GPUs", _LEFT - 7, top + 14, align=1)
+        left = WIDTH - _RIGHT - 60 - 12 * len(HEAT)
+        self._text("0", left - 5, top - 22, align=1)
+        for shade in range(len(HEAT)):
+            self._stroke(
+                (left + 12 * shade, left + 12 * shade + 12), (top - 14, top - 14), _COLDEST + shade, 10
+            )
+        self._text(f"{high:,.0f}", left + 12 * len(HEAT) + 5, top - 22)
 
     def _curve(self, xs: Floats, ys: Floats, line: Line) -> None:
         ink, width = _INKS[line.colour], 1 if line.is_muted else 1.5

@@ -24,7 +24,9 @@ def bundle(chart: Chart, names: Sequence[str], wrapper: tuple[str, str] = ("", "
         'style="max-width:100%;height:auto">'
     )
     # The class keeps MathJax from reading a name between dollar signs as a formula.
-    html = f'<div class="tex2jax_ignore mathjax_ignore">{wrapper[0]}{image}{wrapper[1]}{table_html(table)}</div>'
+    html = (
+        f'<div class="tex2jax_ignore mathjax_ignore">{wrapper[0]}{image}{wrapper[1]}{table_html(table)}</div>'
+    )
     data: Bundle = {"text/html": html, "image/png": png, "text/plain": as_text(table)}
     return data, {"image/png": {"width": picture.WIDTH}}
 

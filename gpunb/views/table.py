@@ -44,16 +44,25 @@ _COLUMNS: dict[str, Callable[[Tally], str]] = {
 
 def table_of(chart: Chart) -> Table:
     lines = chart.lines()
-    gpus, hosts = [line for line in lines if line.trace.gpu is not None], [line for line in lines if line.trace.gpu is None]
+    gpus, hosts = (
+        [line for line in lines if line.trace.gpu is not None],
+        [line for line in lines if line.trace.gpu is None],
+    )
     cells = [[cell(line.trace.tally()) for cell in _COLUMNS.values()] for line in gpus[:MOST_ROWS]]
     filled = [place for place in range(len(_COLUMNS)) if any(row[place] for row in cells)]
     rows = [
         (line, [line.label[-60:], line.detail[:60], *(row[place] or "n/a" for place in filled)])
         for line, row in zip(gpus, cells, strict=False)
     ]
-    footnotes = [f"And {counted(len(gpus) - MOST_ROWS, 'more GPU')}: see run.summary()."] if len(gpus) > MOST_ROWS else []
+    footnotes = (
+        [f"And {counted(len(gpus) - MOST_ROWS, 'more GPU')}: see run.summary()."]
+        if len(gpus) > MOST_ROWS
+        else []
+    )
     if any(line.is_muted for line in gpus):
-        footnotes.append(f"This job used {_labels([line for line in gpus if not line.is_muted])}; the others are not its own.")
+        footnotes.append(
+            f"This job used {_labels([line for line in gpus if not line.is_muted])} and no other."
+        )
     footnotes += [text for line in hosts[:4] if (text := _host_line(line))]
     headings = ["", "", *(list(_COLUMNS)[place] for place in filled)]
     return Table(_caption(chart, lines), headings, rows, footnotes)
@@ -88,7 +97,11 @@ def as_text(table: Table) -> str:
     grid = [list(map(printable, row)) for row in (table.headings, *(cells for _, cells in table.rows))]
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     body = [
-        "  ".join(f"{cell:{'<' if place < 2 else '>'}{width}}" for place, (cell, width) in enumerate(zip(row, widths, strict=True)) if width)
+        "  ".join(
+            f"{cell:{'<' if place < 2 else '>'}{width}}"
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+            if width
+        )
         for row in (grid if table.rows else [])
     ]
     return "\n".join([printable(table.caption), *body, *map(printable, table.footnotes)])

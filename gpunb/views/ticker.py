@@ -12,7 +12,9 @@ class Ticker:
     def __init__(self, update: Callable[[], bool], seconds: float) -> None:
         """Call `update` every `seconds` until it returns False."""
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, args=(update, seconds), name="gpunb-view", daemon=True)
+        self._thread = threading.Thread(
+            target=self._run, args=(update, seconds), name="gpunb-view", daemon=True
+        )
         self._thread.start()
 
     def _run(self, update: Callable[[], bool], seconds: float) -> None:

@@ -19,7 +19,9 @@ def time_axis(start: float, end: float, count: int) -> tuple[str, dict[float, st
     rough = (end - start) / count
     if end <= 120:
         return "s", {tick: f"{round(tick, 3):g}" for tick in ticks(start, end, round_step(rough))}
-    step = next((step for step in (1, 2, 5, 10, *_CLOCK_STEPS) if step >= rough), None) or 86400 * round_step(rough / 86400)
+    step = next((step for step in (1, 2, 5, 10, *_CLOCK_STEPS) if step >= rough), None) or 86400 * round_step(
+        rough / 86400
+    )
     has_hours = end >= 3600
     labels = {tick: clock(tick, has_hours) for tick in ticks(start, end, step)}
     return "h:min:s" if has_hours else "min:s", labels

@@ -6,7 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
-from gpunb.analysis.tally import TALLIED, Floats, Tally, longest_step
+from gpunb.analysis.tally import Floats, Tally, longest_step
+from gpunb.views.means import Means
 
 _PACE_SAMPLES = 33
 
@@ -21,17 +22,23 @@ class Trace:
         self.rewrites = 0
         """Counts the changes that did more than append points."""
         self.latest: dict[str, float] = {}
-        self._tally = Tally()
+        self.pace = 0.0
+        """The usual time between two samples."""
+        self._tally, self._means = Tally(), Means()
         self._untallied: list[tuple[Floats, Mapping[str, Floats], float]] = []
         self._recent: Floats = np.empty(0)
         self._bucket_seconds = 2.0**-7
 
     def add(self, elapsed: Floats, columns: Mapping[str, Floats], interval: float | None, limit: int) -> None:
-        self._recent = np.concatenate((self._recent[-_PACE_SAMPLES:], elapsed))
+        self._recent = np.concatenate((self._recent, elapsed))
         steps = np.diff(self._recent[-len(elapsed) - 1 :])
         is_steady = interval and (not len(steps) or steps.max() <= 3 * interval)
         step = max(0.5, 3 * (interval or 0)) if is_steady else longest_step(interval, self._recent)
-        if new := [name for name, values in columns.items() if name not in self.names and not np.isnan(values).all()]:
+        self.pace = interval if is_steady and interval else step / 3
+        self._recent = self._recent[-_PACE_SAMPLES:].copy()
+        if new := [
+            name for name, values in columns.items() if name not in self.names and not np.isnan(values).all()
+        ]:
             self.names += new
             self.points = np.vstack((self.points, np.full((len(new), self.points.shape[1]), np.nan)))
             self.rewrites += 1
@@ -51,10 +58,16 @@ class Trace:
         """Return the totals, which are brought up to date in batches because that is cheaper."""
         for (step, names), group in groupby(self._untallied, key=lambda piece: (piece[2], tuple(piece[1]))):
             pieces = list(group)
-            columns = {name: np.concatenate([piece[1][name] for piece in pieces]) for name in names if name in TALLIED}
-            self._tally.add(np.concatenate([piece[0] for piece in pieces]), columns, step)
+            elapsed = np.concatenate([piece[0] for piece in pieces])
+            columns = {name: np.concatenate([piece[1][name] for piece in pieces]) for name in names}
+            self._tally.add(elapsed, columns, step)
+            self._means.add(elapsed, {name: columns[name] for name in self.names if name in columns})
         self._untallied = []
         return self._tally
+
+    def means(self) -> Means:
+        self.tally()
+        return self._means
 
     def reduce(self, limit: int) -> None:
         points = self.points[:, np.argsort(self.points[0], kind="stable")]
@@ -67,7 +80,7 @@ class Trace:
         self.rewrites += 1
 
     def column(self, name: str) -> Floats:
-        return self.points[self.names.index(name) + 1]
+        return np.asarray(self.points[self.names.index(name) + 1])
 
 
 def _with_gaps(points: Floats, steps: Floats, longest: float) -> Floats:
@@ -88,7 +101,9 @@ def extremes(points: Floats, seconds: float) -> Floats:
     for values, pairs in zip(points, reduced, strict=True):
         low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
         low_at, high_at = (
-            np.minimum.reduceat(np.where(values == np.repeat(extreme, sizes), np.arange(count), count), starts)
+            np.minimum.reduceat(
+                np.where(values == np.repeat(extreme, sizes), np.arange(count), count), starts
+            )
             for extreme in (low, high)
         )
         pairs[:, 0], pairs[:, 1] = np.where(low_at <= high_at, (low, high), (high, low))

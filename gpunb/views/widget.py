@@ -71,7 +71,9 @@ class ChartWidget(anywidget.AnyWidget):
             if now - self._born > self._library_due:
                 self._library_due *= 4
                 self._send_library()
-            self._push(is_whole=self._data.has_ended or (self._unhealed > 0 and now - self._whole_at > WHOLE_SECONDS))
+            self._push(
+                is_whole=self._data.has_ended or (self._unhealed > 0 and now - self._whole_at > WHOLE_SECONDS)
+            )
             if self._data.has_ended:
                 self._data.close()
             return not self._data.has_ended

@@ -20,7 +20,6 @@ function themeOf(node) {
 class ChartElement extends HTMLElement {
   panels = [];
   #isDue = false;
-  #isSettingRange = false;
   #askedAt = null;
   #refresh = () => {
     if (!this.#isDue) requestAnimationFrame(() => ((this.#isDue = false), this.isConnected && this.#update()));
@@ -57,12 +56,6 @@ class ChartElement extends HTMLElement {
 
   #build() {
     const { store } = this;
-    this.xRange = new models.Range1d({ start: 0, end: 1 });
-    this.xRange.change.connect(() => {
-      if (this.#isSettingRange) return;
-      store.zoom = [this.xRange.start, this.xRange.end];
-      this.#refresh();
-    });
     const button = (text, title, action) => {
       const onclick = () => (action(), store.changed());
       return Object.assign(element("button", "button", text), { title, onclick });
@@ -91,7 +84,7 @@ class ChartElement extends HTMLElement {
     this.#updateHeader();
     for (const panel of this.panels.splice(store.panels.length)) panel.plot.dispose(), panel.el.remove();
     while (this.panels.length < store.panels.length) {
-      const panel = new Panel(store, this.panels.length, this.xRange);
+      const panel = new Panel(store, this.panels.length);
       this.panels.push(panel);
       this.stack.append(panel.el);
       panel.mount();
@@ -101,7 +94,7 @@ class ChartElement extends HTMLElement {
     for (const panel of this.panels) {
       const title = panel === this.panels.at(-1) ? `Elapsed time (${axis.unit}${store.spec.assumption})` : "";
       panel.plot.setTheme(this.theme);
-      panel.plot.setTimeAxis(axis.labels, title, this.panels.length === 1 ? 220 : 150);
+      panel.plot.setTimeAxis([start, end], axis.labels, title, this.panels.length === 1 ? 220 : 150);
       panel.update();
     }
   }
@@ -109,11 +102,7 @@ class ChartElement extends HTMLElement {
   #shownRange() {
     const [first, last] = this.store.extent;
     const least = this.store.spec.status === "recording" ? 5 : last > first ? 0.01 : 1;
-    const [start, end] = this.store.zoom ?? [first, Math.max(last, first + least)];
-    this.#isSettingRange = true;
-    this.xRange.setv({ start, end });
-    this.#isSettingRange = false;
-    return [start, end];
+    return this.store.zoom ?? [first, Math.max(last, first + least)];
   }
 
   #updateHeader() {

@@ -7,7 +7,7 @@ class Panel {
   #legendKey = null;
   #values = new Map();
 
-  constructor(store, place, xRange) {
+  constructor(store, place) {
     Object.assign(this, { store, place });
     this.select = element("select", "select");
     this.select.ariaLabel = "Measurement";
@@ -24,7 +24,7 @@ class Panel {
     this.area.ondblclick = () => ((store.zoom = null), store.changed());
     this.#hover(null);
     this.el = element("div", "panel", element("div", "bar", this.select, this.remove, this.legend), this.area);
-    this.mount = () => (this.plot = new Plot(host, store, xRange));
+    this.mount = () => (this.plot = new Plot(host, store));
   }
 
   #choose(change) {

@@ -2,7 +2,7 @@
 
 const models = Bokeh.Models;
 const { Document: BokehDocument } = Bokeh.require("document");
-const AXIS_WIDTH = 68;
+const AXIS_WIDTH = 86;
 
 function titleOf({ label, unit }) {
   return unit ? `${label} (${unit})` : label;
@@ -23,9 +23,16 @@ class Plot {
   #renderers = new Map();
   #ceilings = [];
   #themeKey = null;
+  #isSettingRange = false;
 
-  constructor(host, store, xRange) {
+  constructor(host, store) {
     this.store = store;
+    const xRange = new models.Range1d({ start: 0, end: 1 });
+    xRange.change.connect(() => {
+      if (this.#isSettingRange) return;
+      store.zoom = [xRange.start, xRange.end];
+      store.changed();
+    });
     const [xAxis, yAxis] = [0, 1].map(
       () =>
         new models.LinearAxis({
@@ -63,6 +70,7 @@ class Plot {
 
   dispose() {
     this.document.clear();
+    Bokeh.documents.splice(Bokeh.documents.indexOf(this.document), 1);
   }
 
   /** Returns the plotting area in the page's coordinates. */
@@ -85,7 +93,10 @@ class Plot {
     }
   }
 
-  setTimeAxis(labels, title, height) {
+  setTimeAxis([start, end], labels, title, height) {
+    this.#isSettingRange = true;
+    this.model.x_range.setv({ start, end });
+    this.#isSettingRange = false;
     setTicks(this.xAxis, labels);
     setLabel(this.xAxis, title);
     this.model.frame_height = height;

@@ -1,0 +1,1 @@
+"""Stand-ins for drivers and tools, which the real libraries and the real sampler talk to."""

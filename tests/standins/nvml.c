@@ -1,0 +1,186 @@
+/* A stand-in for libnvidia-ml.so.1, for the real pynvml to load.
+ *
+ * Its state is a table of integers in the file that STANDIN_NVML names, which nvml.py changes while it runs.
+ * A row is a device; a value below zero makes its call fail with that error code.
+ * -DOLD_DRIVER leaves out the newer calls, and -DEARLY_535 lengthens the process structure as that driver did.
+ */
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+enum column {
+    INIT, COUNT, HANDLE, LOST, HANGS, MODEL, SLICES, SM, MEM, USED, RESERVED, TOTAL, POWER, LIMIT, ENERGY, TEMP,
+    MTEMP, PCLK, MCLK, THROTTLE, ENC, DEC, JPG, OFA, FAN, RX, TX, NVLINK, GPM, PROCESSES, PID0, PID1, PROCESS_BYTES,
+    PROCESS_SM, SM_CALLS, PCIE_CALLS, COLUMNS
+};
+enum { CARDS = 16, SLICES_A_CARD = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, GPU_IS_LOST = 15 };
+
+typedef volatile int64_t *device;
+static volatile int64_t (*table)[COLUMNS];
+
+static int row_of(device d) { return (d - table[0]) / COLUMNS; }
+
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+static int fault(device d, enum column c) {
+    while (d[HANGS]) usleep(10000);
+    return d[LOST] ? GPU_IS_LOST : d[c] < 0 ? -d[c] : 0;
+}
+
+#define CHECK(c) do { int code = fault(d, c); if (code) return code; } while (0)
+#define GETTER(name, type, c) int nvmlDeviceGet##name(device d, type *out) { CHECK(c); *out = d[c]; return 0; }
+#define ENGINE(name, c) \
+    int nvmlDeviceGet##name##Utilization(device d, unsigned *out, unsigned *period) { \
+        CHECK(c); *out = d[c]; *period = 167000; return 0; }
+
+int nvmlInitWithFlags(unsigned flags) {
+    int file = open(getenv("STANDIN_NVML"), O_RDWR);
+    table = mmap(0, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close(file);
+    return fault(table[0], INIT);
+}
+int nvmlShutdown(void) { return 0; }
+const char *nvmlErrorString(int code) { return "Stand-in error"; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "555.12.34"); return 0; }
+int nvmlDeviceGetCount_v2(unsigned *out) { *out = table[0][COUNT]; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *out) {
+    *out = table[index];
+    return table[index][HANDLE] < 0 ? -table[index][HANDLE] : 0;
+}
+int nvmlDeviceGetIndex(device d, unsigned *out) { *out = row_of(d); return 0; }
+int nvmlDeviceGetUUID(device d, char *out, unsigned size) {
+    snprintf(out, size, "%s-%08x-1111-2222-3333-444444444444", row_of(d) < CARDS ? "GPU" : "MIG", 0xa0000000 + (row_of(d) << 20));
+    return 0;
+}
+int nvmlDeviceGetName(device d, char *out, unsigned size) {
+    if (d[MODEL] == 255) snprintf(out, size, "\xf8\x95\xa0"); /* as driver 555 did under WSL */
+    else snprintf(out, size, "Stand-in X%d", (int)d[MODEL]);
+    return 0;
+}
+int nvmlDeviceGetSerial(device d, char *out, unsigned size) { snprintf(out, size, "165%010d", row_of(d)); return 0; }
+int nvmlDeviceGetDisplayActive(device d, unsigned *out) { *out = row_of(d) == 0; return 0; }
+
+int nvmlDeviceGetMigMode(device d, unsigned *now, unsigned *pending) { *now = *pending = d[SLICES] > 0; return 0; }
+int nvmlDeviceGetMaxMigDeviceCount(device d, unsigned *out) { *out = 7; return 0; }
+int nvmlDeviceGetMigDeviceHandleByIndex(device d, unsigned slot, device *out) {
+    if (slot >= d[SLICES]) return NOT_FOUND;
+    *out = table[CARDS + row_of(d) * SLICES_A_CARD + slot];
+    return 0;
+}
+int nvmlDeviceGetGpuInstanceId(device d, unsigned *out) { *out = 1 + row_of(d) % SLICES_A_CARD; return 0; }
+int nvmlDeviceGetComputeInstanceId(device d, unsigned *out) { *out = 0; return 0; }
+
+int nvmlDeviceGetUtilizationRates(device d, unsigned out[2]) {
+    d[SM_CALLS]++;
+    CHECK(SM);
+    out[0] = d[SM], out[1] = d[MEM];
+    return 0;
+}
+int nvmlDeviceGetMemoryInfo(device d, uint64_t out[3]) {
+    CHECK(USED);
+    out[0] = d[TOTAL], out[2] = d[USED] + d[RESERVED], out[1] = out[0] - out[2];
+    return 0;
+}
+GETTER(PowerUsage, unsigned, POWER)
+GETTER(EnforcedPowerLimit, unsigned, LIMIT)
+GETTER(PowerManagementLimit, unsigned, LIMIT)
+GETTER(TotalEnergyConsumption, uint64_t, ENERGY)
+GETTER(CurrentClocksThrottleReasons, uint64_t, THROTTLE)
+GETTER(FanSpeed, unsigned, FAN)
+ENGINE(Encoder, ENC)
+ENGINE(Decoder, DEC)
+int nvmlDeviceGetTemperature(device d, int sensor, unsigned *out) { CHECK(TEMP); *out = d[TEMP]; return 0; }
+int nvmlDeviceGetClockInfo(device d, int kind, unsigned *out) {
+    CHECK(PCLK);
+    *out = d[kind == 2 ? MCLK : PCLK];
+    return 0;
+}
+int nvmlDeviceGetPcieThroughput(device d, int is_rx, unsigned *out) {
+    d[PCIE_CALLS]++;
+    CHECK(RX);
+    usleep(20000);
+    *out = d[is_rx ? RX : TX];
+    return 0;
+}
+
+struct field { uint32_t id, scope; int64_t timestamp, latency; int type, code; uint64_t value; };
+int nvmlDeviceGetFieldValues(device d, int count, struct field *fields) {
+    for (struct field *f = fields; f < fields + count; f++) {
+        int is_link = (f->id == 138 || f->id == 139) && f->scope == 0xFFFFFFFF;
+        f->type = 3;
+        f->code = f->id == 82 ? fault(d, MTEMP) : is_link ? fault(d, NVLINK) : NOT_SUPPORTED;
+        /* NVLINK is in KiB a second received; twice that is sent. */
+        f->value = is_link ? seconds() * d[NVLINK] * (f->id == 138 ? 2 : 1) : d[MTEMP];
+    }
+    return 0;
+}
+
+struct process {
+    unsigned pid;
+    uint64_t bytes;
+#ifndef OLD_DRIVER
+    unsigned instance[2];
+#endif
+#ifdef EARLY_535
+    uint64_t protected_bytes;
+#endif
+};
+static int list_processes(device d, unsigned *count, struct process *out) {
+    CHECK(PROCESSES);
+    unsigned room = *count;
+    *count = d[PROCESSES];
+    if (room < *count) return TOO_SMALL;
+    for (unsigned i = 0; i < *count; i++) out[i] = (struct process){d[PID0 + i], d[PROCESS_BYTES]};
+    return 0;
+}
+
+struct process_sample { unsigned pid; uint64_t timestamp; unsigned sm, others[3]; };
+int nvmlDeviceGetProcessUtilization(device d, struct process_sample *out, unsigned *count, uint64_t since) {
+    CHECK(PROCESS_SM);
+    *count = 1;
+    if (!out) return TOO_SMALL;
+    *out = (struct process_sample){d[PID0], since + 1, d[PROCESS_SM]};
+    return 0;
+}
+
+#ifdef OLD_DRIVER
+int nvmlDeviceGetComputeRunningProcesses(device d, unsigned *n, struct process *out) { return list_processes(d, n, out); }
+#else
+int nvmlDeviceGetComputeRunningProcesses_v3(device d, unsigned *n, struct process *out) { return list_processes(d, n, out); }
+int nvmlDeviceGetGraphicsRunningProcesses_v3(device d, unsigned *n, struct process *out) { *n = 0; return 0; }
+int nvmlDeviceGetConfComputeMemSizeInfo(void) { return NOT_SUPPORTED; }
+#ifndef EARLY_535
+int nvmlDeviceGetRunningProcessDetailList(void) { return NOT_SUPPORTED; }
+#endif
+GETTER(CurrentClocksEventReasons, uint64_t, THROTTLE)
+ENGINE(Jpg, JPG)
+ENGINE(Ofa, OFA)
+int nvmlDeviceGetTemperatureV(device d, int out[3]) { CHECK(TEMP); out[2] = d[TEMP]; return 0; }
+int nvmlDeviceGetMemoryInfo_v2(device d, uint64_t out[5]) {
+    CHECK(USED);
+    if ((unsigned)out[0] != 0x02000028) return 25;
+    out[1] = d[TOTAL], out[2] = d[RESERVED], out[4] = d[USED], out[3] = out[1] - out[2] - out[4];
+    return 0;
+}
+
+struct metric { unsigned id; int code; double value; char *info[3]; };
+struct metrics { unsigned version, count; int64_t *first, *second; struct metric metrics[]; };
+int nvmlGpmQueryDeviceSupport(device d, unsigned out[2]) { out[1] = d[GPM] >= 0; return 0; }
+int nvmlGpmSampleAlloc(int64_t **out) { *out = malloc(sizeof **out); return 0; }
+int nvmlGpmSampleFree(int64_t *sample) { free(sample); return 0; }
+int nvmlGpmSampleGet(device d, int64_t *sample) { CHECK(GPM); *sample = d[GPM]; return 0; }
+int nvmlGpmMigSampleGet(device d, unsigned instance, int64_t *sample) { CHECK(GPM); *sample = d[GPM] * instance; return 0; }
+int nvmlGpmMetricsGet(struct metrics *query) {
+    /* Each metric's id is added, so that a mix-up shows. */
+    for (struct metric *m = query->metrics; m < query->metrics + query->count; m++) m->code = 0, m->value = *query->second + m->id;
+    return 0;
+}
+#endif

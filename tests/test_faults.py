@@ -1,0 +1,130 @@
+"""What goes wrong around a recording costs neither the job nor what was written."""
+
+import os
+import resource
+import shutil
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from support import is_gone, python, sampler_of, wait_for_samples, wait_until
+
+import gpunb
+from gpunb.recording import client, clock
+
+WITH_A_FORKED_WORKER = """
+    import os, time, gpunb
+    run = gpunb.start("doomed", interval=0.02)
+    if (worker := os.fork()) == 0:
+        time.sleep(60); os._exit(0)
+    print(worker)
+    time.sleep(60)
+"""
+
+
+@pytest.mark.parametrize("is_sampler_killed_too", [False, True])
+def test_a_killed_job_reads_as_died_and_leaves_no_sampler(simulated, is_sampler_killed_too):
+    with python(WITH_A_FORKED_WORKER) as job:
+        worker = psutil.Process(int(job.stdout.readline()))
+        run = gpunb.last()
+        wait_for_samples(run)
+        sampler, rows = sampler_of(run), len(run.df)
+        assert run.status == "recording"
+        if is_sampler_killed_too:
+            sampler.kill()
+        job.kill()
+        wait_until(lambda: is_gone(sampler), 10)
+        worker.kill()
+    assert (run.name, run.status) == ("doomed", "died")
+    assert len(run.df) >= rows
+
+
+def test_a_script_that_ends_without_stopping_leaves_an_interrupted_run(simulated):
+    with python("import gpunb; gpunb.start()") as job:
+        assert job.wait() == 0
+    assert gpunb.last().status == "interrupted"
+
+
+def test_a_killed_sampler_is_reported_and_the_next_run_gets_a_new_one(simulated, capsys):
+    with gpunb.record() as run:
+        sampler_of(run).kill()
+        wait_until(lambda: run.status == "died")
+    assert "sampler died" in capsys.readouterr().err
+    assert len(run.df) >= 4
+    assert gpunb.start().stop().status == "finished"
+
+
+def test_a_full_disk_loses_only_what_found_no_room(simulated, capsys):
+    with gpunb.record(interval=0.02) as run:
+        sampler, unlimited = sampler_of(run), resource.RLIM_INFINITY
+        sampler.rlimit(resource.RLIMIT_FSIZE, (run.path.stat().st_size + 1000, unlimited))
+        wait_until(lambda: any("Samples were lost" in note for note in run.notes))
+        kept = run.df
+        sampler.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
+        wait_for_samples(run)
+    again = gpunb.read(run.path)
+    assert "Samples were lost" in capsys.readouterr().err
+    assert again.df.head(len(kept)).equals(kept)
+    assert len(again.df) > len(kept)
+    assert not any("Dropped" in note for note in again.notes)
+
+
+def test_a_deleted_log_directory_is_reported(simulated, capsys):
+    with gpunb.record(path="logs/a.gpulog") as run:
+        shutil.rmtree("logs")
+    assert run.status == "finished"
+    assert "was deleted" in capsys.readouterr().err
+
+
+def test_a_path_that_cannot_be_written_is_refused_before_the_block(simulated):
+    with pytest.raises(gpunb.LogError, match="Choose another path"):
+        gpunb.start(path="/proc/version.d/a.gpulog")
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_an_unwritable_store_falls_back_to_a_private_temp_folder(simulated, tmp_path, monkeypatch, is_taken):
+    monkeypatch.setenv("GPUNB_DIR", "/proc/version.d")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    usual = tmp_path / f"gpunb-{os.getuid()}"
+    if is_taken:
+        usual.mkdir()
+        usual.chmod(0o777)
+    run = gpunb.start().stop()
+    assert (run.path.parent == usual) != is_taken
+    assert run.path.parent.stat().st_mode & 0o777 == 0o700
+    assert any("cannot write to /proc/version.d" in note for note in run.notes)
+
+
+def test_a_driver_that_hangs_does_not_hold_the_block(driver):
+    with gpunb.record(interval=0.02) as run:
+        wait_for_samples(run)
+        driver.set(0, hangs=1)
+        time.sleep(0.1)
+    stuck = sampler_of(run) if psutil.pid_exists(run._contents.logs[0].info.sampler_pid) else None
+    assert run.status == gpunb.read(run.path).status == "finished"
+    assert any("stopped answering" in note for note in run.notes)
+    wait_until(lambda: stuck is None or is_gone(stuck))
+
+
+def test_setting_the_clock_back_does_not_move_a_runs_time(monkeypatch):
+    run_clock = clock.RunClock()
+    before = run_clock.now_ms()
+    monkeypatch.setattr(time, "time", lambda: 0.0)
+    assert before <= run_clock.now_ms() < before + 60_000
+
+
+def test_an_idle_sampler_leaves_nothing_behind(simulated, monkeypatch):
+    def held():
+        return threading.active_count(), psutil.Process().num_fds(), len(psutil.Process().children())
+
+    monkeypatch.setattr(client, "IDLE_SECONDS", 0.5)
+    before = held()
+    gpunb.start().stop()
+    channel = Path(os.environ["GPUNB_CHANNEL"])
+    wait_until(
+        lambda: all(now <= then for now, then in zip(held(), before, strict=True)) and not channel.exists()
+    )
+    assert gpunb.start().stop().status == "finished"

@@ -1,0 +1,201 @@
+"""Recording from Python: the log, the store, the schedule and the host's figures."""
+
+import ctypes
+import multiprocessing
+import os
+import stat
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import output_of, sampler_of, wait_for_samples, wait_until
+
+import gpunb
+from gpunb.recording import limits
+from gpunb.recording.clock import next_tick
+
+pytestmark = pytest.mark.usefixtures("simulated")
+
+
+def test_an_instant_block_has_a_first_and_a_last_sample():
+    with gpunb.record("quick") as run:
+        pass
+    assert (run.name, run.status) == ("quick", "finished")
+    assert run.df.gpu.tolist() == [0, 1, 2, 3] * 2
+    assert run.df.elapsed[0] == 0 < run.df.elapsed[4]
+    assert str(run.df.timestamp.dt.tz) == "UTC"
+    assert abs(pd.Timestamp.now("UTC") - run.df.timestamp[0]) < pd.Timedelta("1min")
+    assert run.host.elapsed.tolist() == run.df.elapsed.unique().tolist()
+
+
+def test_pandas_alone_reads_the_sample_rows():
+    with gpunb.record("two\nlines # and a hash") as run:
+        gpunb.sim.compute(0.3)
+    bare = pd.read_csv(run.path, sep=r"\s+", comment="#", header=None, na_values="-")
+    assert bare.iloc[:, 2:].to_numpy().tolist() == run.df.iloc[:, 3:].to_numpy().tolist()
+    assert gpunb.read(run.path).name == "two\nlines # and a hash"
+
+
+def test_runs_nest_and_repeat_on_one_sampler():
+    with gpunb.record("outer") as outer:
+        inner = [gpunb.start("inner", gpus=1).stop() for _ in range(2)]
+        assert outer.status == "recording"
+    assert len({run.path for run in (outer, *inner)}) == 3
+    assert len({sampler_of(run).pid for run in (outer, *inner)}) == 1
+    assert (gpunb.last().path, gpunb.last("outer").path) == (inner[1].path, outer.path)
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        (KeyError(), "failed"),
+        (KeyboardInterrupt(), "interrupted"),
+        (SystemExit(0), "finished"),
+        (SystemExit(2), "failed"),
+    ],
+)
+def test_the_log_says_how_the_block_ended(error, status):
+    with pytest.raises(type(error)), gpunb.record() as run:
+        raise error
+    assert run.status == gpunb.read(run.path).status == status
+
+
+def test_the_schedule_does_not_drift():
+    assert [next_tick(elapsed, 0.25) for elapsed in (0, 0.26, 0.499, 1000.1)] == [0.25, 0.5, 0.75, 1000.25]
+
+
+def test_sampling_goes_on_while_the_gil_is_held():
+    with gpunb.record(interval=0.02) as run:
+        ctypes.PyDLL(None).usleep(1_000_000)
+    assert run.host.elapsed.between(0.2, 0.9).sum() >= 5
+
+
+def test_slow_loading_starves_the_simulated_gpu():
+    with gpunb.record(interval=0.05) as run:
+        gpunb.sim.allocate(3000, gpu=1)
+        for _ in range(6):
+            time.sleep(0.15)
+            gpunb.sim.compute(0.05, gpu=1)
+        gpunb.sim.free(3000, gpu=1)
+    summary = run.summary().set_index("gpu")
+    assert 10 < summary.sm_mean[1] < 35
+    assert (summary.sm_mean[0], summary.fb_max[1], run.df.fb.iloc[-3]) == (0, 3000, 0)
+    assert summary.simulated.all()
+    assert "simulated" in run.plot().title.text.text
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_workers_drive_the_simulator_and_leave_the_run_alone(method):
+    with gpunb.record(interval=0.05) as run:
+        worker = multiprocessing.get_context(method).Process(target=gpunb.sim.compute, args=(0.5, 2))
+        worker.start()
+        worker.join()
+        assert run.status == "recording"
+    assert run.df[run.df.gpu == 2].sm.max() == 100
+
+
+def test_the_simulator_refuses_nonsense():
+    with pytest.raises(MemoryError, match="out of memory"):
+        gpunb.sim.allocate(10**6)
+    with pytest.raises(ValueError, match="0, 1, 2, 3"):
+        gpunb.sim.compute(0, gpu=4)
+    with pytest.raises(ValueError, match="0 or more"):
+        gpunb.sim.compute(-1)
+
+
+def test_the_host_figures_count_children():
+    with gpunb.record(interval=0.1) as run:
+        wait_for_samples(run, 3)
+        with subprocess.Popen([sys.executable, "-c", "held = b'x' * (300 << 20)\nwhile True: pass"]) as child:
+            try:
+                wait_until(lambda: run.host.ram.max() > run.host.ram[0] + 250 and run.host.cpu.max() > 0.3)
+            finally:
+                child.kill()
+    assert 0 < run.host.cpu_limit[0] <= os.cpu_count()
+    assert run.host.ram.max() < run.host.ram_limit[0]
+    assert run.host.net_rx.min() >= 0
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"proc/1/cgroup": "0::/job/step", "sys/fs/cgroup/job/cpu.max": "50000 100000"}
+        | {"sys/fs/cgroup/job/memory.max": "1048576", "sys/fs/cgroup/job/step/memory.max": "max"},
+        {
+            "proc/1/cgroup": "4:cpu,cpuacct:/job\n3:memory:/job",
+            "sys/fs/cgroup/cpu/job/cpu.cfs_quota_us": "50000",
+        }
+        | {
+            "sys/fs/cgroup/cpu/job/cpu.cfs_period_us": "100000",
+            "sys/fs/cgroup/memory/job/memory.limit_in_bytes": "1048576",
+        },
+    ],
+)
+def test_limits_come_from_the_cgroup_or_its_ancestors(tmp_path, files):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert (limits.cpu_limit(1, tmp_path), limits.memory_limit_bytes(1, tmp_path)) == (0.5, 2**20)
+
+
+def test_the_store_is_private_and_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.delenv("GPUNB_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    path = gpunb.start().stop().path
+    assert path.parent == tmp_path / "cache/gpunb/runs"
+    assert [stat.S_IMODE(entry.stat().st_mode) for entry in (path.parent, path)] == [0o700, 0o600]
+
+
+def test_a_new_process_finds_the_last_run_wherever_it_is():
+    gpunb.start("stored").stop()
+    gpunb.start("placed", path="données 実験/a b.gpulog").stop()
+    assert (
+        output_of("import gpunb; print(gpunb.last().name, gpunb.last('stored').status)") == "placed finished"
+    )
+    with pytest.raises(gpunb.LogError, match="no run called 'other'"):
+        gpunb.last("other")
+
+
+def test_an_earlier_log_is_moved_aside_and_its_run_follows_it(capsys):
+    runs = [gpunb.start(f"run {number}", path="train.gpulog", gpus=number).stop() for number in range(3)]
+
+    assert capsys.readouterr().err.count("moved aside") == 2
+    assert [run.df.gpu.unique().tolist() for run in runs] == [[0], [1], [2]]
+    assert runs[2].path.name == "train.gpulog"
+    assert runs[0].path.name.startswith(f"train.{time.strftime('%Y')}")
+
+
+def test_other_files_and_logs_in_use_are_refused():
+    Path("model.pt").write_text("weights")
+    with pytest.raises(gpunb.LogError, match="left alone"):
+        gpunb.start(path="model.pt")
+    with gpunb.record(path="a.gpulog"), pytest.raises(gpunb.LogError, match="still being recorded"):
+        gpunb.start(path="a.gpulog")
+    assert Path("model.pt").read_text() == "weights"
+
+
+def test_a_run_never_reads_another_runs_data():
+    first = gpunb.start(path="a.gpulog").stop()
+    os.remove("a.gpulog")
+    gpunb.start(path="a.gpulog").stop()
+    with pytest.raises(gpunb.LogError, match="no longer at"):
+        _ = first.df
+
+
+def test_the_users_modules_do_not_shadow_the_samplers():
+    Path("queue.py").write_text("raise SystemExit('shadowed')")
+    assert gpunb.start().stop().status == "finished"
+
+
+def test_recording_loads_neither_pandas_nor_bokeh():
+    code = """
+        import sys, psutil, gpunb
+        with gpunb.record():
+            libraries = [m.path for m in psutil.Process().children()[0].memory_maps()]
+        print({'pandas', 'bokeh', 'numpy'} & set(sys.modules), any('numpy' in path for path in libraries))
+    """
+    assert output_of(code) == "set() False"
