@@ -85,7 +85,7 @@ def _numbers(cells: Characters, is_good: Mask) -> Floats:
     return values
 
 
-def _digits_like(cells: Characters, model: str) -> tuple[list[Integers], Mask]:
+def _digits_like(cells: Characters, model: str) -> tuple[list[NDArray[np.int32]], Mask]:
     """Return the number at each run of digits in `model`, and which cells have its punctuation."""
     digits = cells - _ZERO
     fits = np.ones(cells.shape[1], bool)
@@ -93,7 +93,7 @@ def _digits_like(cells: Characters, model: str) -> tuple[list[Integers], Mask]:
         fits &= digits[position] < 10 if character.isdigit() else cells[position] == ord(character)
     numbers = []
     for run in re.finditer(r"\d+", model):
-        number = np.zeros(cells.shape[1], np.int64)
+        number = np.zeros(cells.shape[1], np.int32)
         for digit in digits[run.start() : run.end()]:
             number = number * 10 + digit
         numbers.append(number)
@@ -106,11 +106,13 @@ def days(cells: Characters, model: str) -> Floats:
         return np.full(cells.shape[1], np.nan)
     numbers, fits = _digits_like(cells, model)
     compact = numbers[0] if len(numbers) == 1 else numbers[0] * 10_000 + numbers[1] * 100 + numbers[2]
-    distinct, places = np.unique(np.where(fits, compact, 0), return_inverse=True)
+    compact = np.where(fits, compact, 0)
+    changes = np.flatnonzero(np.diff(compact, prepend=-1))
     known = [
-        day_ms(n // 10_000, n // 100 % 100, n % 100) if n // 10**6 == 20 else None for n in distinct.tolist()
+        day_ms(n // 10_000, n // 100 % 100, n % 100) if n // 10**6 == 20 else None
+        for n in compact[changes].tolist()
     ]
-    return np.array(known, np.float64)[places]
+    return np.repeat(np.array(known, np.float64), np.diff(changes, append=len(compact)))
 
 
 def times_of_day(cells: Characters, model: str) -> Floats:

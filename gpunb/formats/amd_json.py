@@ -9,7 +9,9 @@ from gpunb.formats import limits
 from gpunb.formats.amd_keys import add_sample
 from gpunb.formats.parser import Context, Parser
 
-_OPENING = re.compile(r"\s*(?:\{|\[\s*\{?)\s*(?:$|\"(?:card\d+|gpu|gpu_data|timestamp|system)\"\s*:)")
+_OPENING = re.compile(
+    r"\s*(?:\{|\[\s*\{?)\s*(?:$|\"(?:card\d+|gpu|gpu_data|timestamp|system|usage|power|temperature|mem_usage)\"\s*:)"
+)
 _INNER_LINE = re.compile(
     r"\s*(?:[\"}\]]|\{\s*(?:$|[\"}])|\[\s*(?:$|[\"{\[])|(?:-?[\d.]+|null|true|false),?\s*$)"
 )
@@ -59,7 +61,7 @@ class AmdJsonParser(Parser):
                 self.sink.is_confirmed = True
                 self.context.dropped.append(self._first_line)
             return
-        for gpu, pairs in found:
+        for gpu, pairs in sorted(found, key=lambda entry: entry[0]) if text[:1] == "{" else found:
             add_sample(self.sink, gpu, pairs)
 
 

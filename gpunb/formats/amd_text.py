@@ -61,7 +61,7 @@ class AmdTableParser(_AmdParser):
             number_and_unit(row[key])
         if usage := re.fullmatch(r"([\d.]+)/ *([\d.]+) (\w+)", row.get("vram_usage", "")):
             row |= {"vram_used": f"{usage[1]} {usage[3]}", "vram_total": f"{usage[2]} {usage[3]}"}
-        if self.context.is_cut and not re.search(r"(?:[%WCcB]|Hz|N/A|/s|Normal|\s0)\s*$", line):
+        if self.context.is_cut and not re.search(r"(?:[%WCcB]|Hz|N/A|/s|Normal)\s*$", line):
             return False
         gpu = index_in(next(row[key] for key in _GPU_HEADINGS if key in row))
         return add_sample(self.sink, gpu, row.items())
@@ -95,7 +95,10 @@ class AmdCsvParser(_AmdParser):
     @classmethod
     def recognises(cls, line: str, context: Context) -> bool:
         with suppress(ValueError):
-            if re.match(r"(?i)\s*\"?(?:timestamp\"?[,;\t]\s*\"?)?(?:device|gpu)\"?[,;\t]", line):
+            if (
+                re.search(r"(?i)(?:^|[,;\t])[ \"]*(?:device|gpu)[ \"]*(?:[,;\t]|$)", line)
+                and line.lstrip()[0] != "#"
+            ):
                 headings = delimited.split(line, delimited.delimiter_of(line))
                 return any(
                     is_measurement(heading) and re.search(r"[_(]|gfx", heading) for heading in headings
@@ -116,6 +119,8 @@ class AmdCsvParser(_AmdParser):
         )
         if self.context.is_cut and is_measurement(self._headings[-1]) and not is_whole:
             return False
+        for key in filter(is_measurement, row):
+            number_and_unit(row[key].strip("()"))
         self._last_cell = cells[-1]
         return add_sample(self.sink, gpu, row.items())
 

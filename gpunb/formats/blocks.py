@@ -24,6 +24,13 @@ class Lines:
 
     def __init__(self, data: bytes, starts: Integers, ends: Integers, numbers: Integers) -> None:
         self.data, self.starts, self.ends, self.numbers = data, starts, ends, numbers
+        self._places: dict[str, Integers] = {}
+
+    def places_of(self, character: str) -> Integers:
+        """Return where a character stands in all of `data`."""
+        if character not in self._places:
+            self._places[character] = np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord(character))
+        return self._places[character]
 
     @classmethod
     def split(cls, data: bytes, first_number: int) -> "Lines":
@@ -43,7 +50,9 @@ class Lines:
         return len(self.starts)
 
     def __getitem__(self, which: slice | NDArray[Any]) -> "Lines":
-        return Lines(self.data, self.starts[which], self.ends[which], self.numbers[which])
+        some = Lines(self.data, self.starts[which], self.ends[which], self.numbers[which])
+        some._places = self._places
+        return some
 
     def numbered(self) -> list[tuple[int, str]]:
         spans = zip(self.numbers.tolist(), self.starts.tolist(), self.ends.tolist(), strict=True)

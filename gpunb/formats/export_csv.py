@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from gpunb.formats import delimited
 from gpunb.formats.cells import index_in, number_and_unit
 from gpunb.formats.parser import Context, Parser, Sink, check_width
+from gpunb.measurements import CATALOGUE
 
 if TYPE_CHECKING:
     from gpunb.formats.blocks import Bulk, Lines
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 KEYS = ("timestamp", "elapsed", "worker", "gpu")
 SIMULATED = "simulated"
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_HEADER = re.compile(r"[\s\",;]*" + r"[\s\",;]+".join(KEYS) + r"\b", re.IGNORECASE)
 
 
 def as_text_cell(text: str) -> str:
@@ -37,10 +37,13 @@ class ExportParser(Parser):
         self._delimiter = ","
         self._sinks: dict[str, Sink] = {}
         self._time_model = ""
+        self._has_decimal_commas = False
 
     @classmethod
     def recognises(cls, line: str, context: Context) -> bool:
-        return _HEADER.match(line) is not None
+        return "elapsed" in (lowered := line.lower()) and set(KEYS) <= set(
+            re.split(r'[ "]*(?:[,;\t]|$)[ "]*', f",{lowered}")
+        )
 
     def has_own_times(self) -> bool:
         return True
@@ -59,10 +62,17 @@ class ExportParser(Parser):
             self.context.is_cut and not line.endswith('"') and cells[-1] != "0"
         ):
             return False
-        time, worker, gpu = row.pop("timestamp"), _from_text_cell(row.pop("worker")), index_in(row.pop("gpu"))
+        time, worker, gpu = (
+            row.pop("timestamp"),
+            _from_text_cell(row.pop("worker")),
+            index_in(re.sub(r"[.,]0+$", "", row.pop("gpu"))),
+        )
         is_simulated = row.pop(SIMULATED, "").lower() == "true"
         when = self.context.calendar.parse(time)
-        values = {name: self._number(cell) for name, cell in row.items()}
+        self._has_decimal_commas |= self._delimiter != "," and any(
+            re.fullmatch(r"\d+,\d+", cell) for cell in cells
+        )
+        values = {name: self._value(name, cell) for name, cell in row.items() if name}
         if math.isnan(values["elapsed"]) or (time and not when):
             return False
         self._switch_to(worker)
@@ -70,8 +80,16 @@ class ExportParser(Parser):
         self.sink.sample(gpu, values, when)
         return True
 
+    def _value(self, name: str, cell: str) -> float:
+        try:
+            return self._number(cell)
+        except ValueError:
+            if name in CATALOGUE or name == "elapsed":
+                raise
+            return math.nan  # A column of remarks that someone added.
+
     def _number(self, cell: str) -> float:
-        number, unit = number_and_unit(cell, decimal_comma=self._delimiter != ",")
+        number, unit = number_and_unit(cell, self._delimiter != ",", whole=self._has_decimal_commas)
         if unit:
             raise ValueError(cell)
         return number
@@ -95,15 +113,16 @@ class ExportParser(Parser):
 
         count = len(self._names)
         which, cells = cells_of(lines, self._delimiter, count)
-        if not self._sinks or not len(which) or self._names[: len(KEYS)] != list(KEYS):
+        if not self._sinks or not len(which) or self._delimiter != ",":
             return None
-        text = {name: cells[place::count] for place, name in enumerate(self._names) if name != SIMULATED}
+        text = {name: cells[place] for place, name in enumerate(self._names) if name not in (SIMULATED, "")}
         model, own_worker = self._time_model, {as_text_cell(self.sink.log.info.worker): 0.0}
         times = text.pop("timestamp")
         ms = times_like(model, times) if model else CellReader({"": math.nan}.__getitem__).column(times)
         worker = CellReader(own_worker.__getitem__).column(text.pop("worker"))
         gpu = CellReader(index_in).column(text.pop("gpu"))
-        columns = {name: CellReader(self._number).column(column) for name, column in text.items()}
+        numbers = CellReader(self._number)
+        columns = {name: numbers.column(column) for name, column in text.items()}
         is_good = ~np.isinf([ms, worker, gpu, *columns.values()]).any(axis=0) & ~np.isnan(columns["elapsed"])
         clocks = np.full(len(which), CLOCKS.index("utc" if "+" in model else "local" if model else "counted"))
         handled = np.zeros(len(lines), bool)

@@ -196,11 +196,8 @@ def _spread(block: Block) -> Block:
     # The first and the last time are only partly covered, at the pace of the others.
     shares = np.maximum(counts, np.median(counts[1:-1]) if len(counts) > 2 else counts.max())
     late = np.where(places == 0, shares[0] - counts[0] if len(times) > 1 else 0, 0)
-    return block._replace(
-        elapsed=np.round(
-            block.elapsed + min(step, 60) * (turns.to_numpy(np.float64) + late) / shares[places], 3
-        )
-    )
+    shares_passed: Floats = (turns.to_numpy(np.float64) + late) / shares[places]
+    return block._replace(elapsed=np.round(block.elapsed + min(step, 60) * shares_passed, 3))
 
 
 def _complete_devices(part: Part, parts: Sequence[Part]) -> None:

@@ -300,12 +300,12 @@ class QueryParser(Parser):
             return None
         checked = [place for role, place in query.places.items() if role in ("index", "uuid", "bus")]
         read = {
-            place: self._reader(query, place).column(cells[place::count])
+            place: self._reader(query, place).column(cells[place])
             for place in (*checked, *(place for place, _ in query.values))
         }
         ms, clock = np.full(len(which), np.nan), CLOCKS.index("counted")
         if self.has_own_times():
-            ms = times_like(query.time_model, cells[query.places["time"] :: count])
+            ms = times_like(query.time_model, cells[query.places["time"]])
             clock = CLOCKS.index("utc" if "+" in query.time_model else "local")
         is_good = np.asarray(~np.isinf([ms, *read.values()]).any(axis=0))
         gpu = np.where(is_good, read[query.places[query.key_role]] if query.key_role else 0, 0).astype(
@@ -332,4 +332,6 @@ class QueryParser(Parser):
                 return log.identities[cell.lower()]
             return query.last_value(cell, has_units) if field is query.fields[-1] else field.read(cell)
 
-        return query.readers.setdefault((place, has_units), CellReader(read))
+        if (place, has_units) not in query.readers:
+            query.readers[place, has_units] = CellReader(read)
+        return query.readers[place, has_units]

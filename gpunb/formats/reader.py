@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,11 +67,12 @@ class Reader:
     def poll(self, is_final: bool = False) -> Iterator[Batch]:
         """Yield what is new. Only a final poll reads a last line that lacks its line break."""
         try:
-            for piece in self.source.pieces():
-                self._feed(piece)
+            for lines in self._pieces():
+                self._feed(lines)
                 yield from self._collect()
             if is_final:
-                self._feed(*self.source.rest())
+                rest, is_cut = self.source.rest()
+                self._feed(self._indexed(rest), is_cut)
                 yield from self.release()
                 if not self.is_known:
                     raise self._unknown()
@@ -115,18 +117,38 @@ class Reader:
                     )
         return found
 
-    def _feed(self, piece: bytes, is_cut: bool = False) -> None:
+    def _pieces(self) -> Iterator[Lines]:
+        """Index each piece. From the second on, a thread does that while the one before is parsed."""
+        pieces = map(self._indexed, self.source.pieces())
+        if (lines := next(pieces, None)) is not None and self.source.offset < self.source.size:
+            with ThreadPoolExecutor(1) as pool:
+                while lines is not None:
+                    following = pool.submit(next, pieces, None)
+                    yield lines
+                    lines = following.result()
+        elif lines is not None:
+            yield lines
+            yield from pieces
+
+    def _indexed(self, piece: bytes) -> Lines:
         lines = Lines.split(piece, self._line_count + 1)
-        self._line_count += piece.count(b"\n")
+        # Counting from the last line with text on is quicker than counting them all.
+        known, rest = (int(lines.numbers[-1]), lines.ends[-1] + 1) if len(lines) else (self._line_count, 0)
+        self._line_count = known + piece.count(b"\n", rest)
         if len(lines) and (lines.ends - lines.starts).max() > limits.LINE_BYTES:
             raise too_long()
+        if len(lines) > 1000 and b", " in piece[-200:]:
+            lines.places_of(",")
+        return lines
+
+    def _feed(self, lines: Lines, is_cut: bool = False) -> None:
         while len(lines):
             part = lines if self.is_known else lines[: limits.PREAMBLE_LINES // 10]
             self._scan(part, is_cut)
             self._searched_lines += len(part)
             self._give_up_if_unknown()
             lines = lines[len(part) :]
-        self._searched_bytes += len(piece)
+        self._searched_bytes += len(lines.data)
         self._give_up_if_unknown()
 
     def _give_up_if_unknown(self) -> None:
@@ -195,7 +217,11 @@ class Reader:
 
 def _complete(sink: Sink, table: Table) -> None:
     """Add the devices and the measurements that a table implies."""
-    for gpu in set(table.gpu.tolist()) - sink.log.devices.keys():
+    is_dense = len(table.gpu) > 100 and table.gpu.max() < 4096
+    for gpu in (
+        set((np.flatnonzero(np.bincount(table.gpu)) if is_dense else table.gpu).tolist())
+        - sink.log.devices.keys()
+    ):
         sink.device(gpu)
     columns = table.columns
     if sink.derive:

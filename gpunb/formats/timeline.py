@@ -66,20 +66,18 @@ class Timeline:
         """Return the rows that begin a sample: where a GPU comes again, or time has moved on."""
         carried = len(self._open_gpu)
         gpu, ms = np.concatenate((self._open_gpu, gpu)), np.concatenate((self._open_ms, ms))
-        order = np.argsort(gpu, kind="stable")
+        order = np.argsort(gpu.astype(np.int16) if gpu.max() < 2**15 else gpu, kind="stable")
         repeats = gpu[order[1:]] == gpu[order[:-1]]
         clashes_with = np.full(len(gpu), -1)
         clashes_with[order[1:][repeats]] = order[:-1][repeats]
         allowed = np.where(np.diff(gpu) > 0, _SAME_SAMPLE_MS, _SAME_SAMPLE_IN_ANY_ORDER_MS)
         jumps = np.flatnonzero(np.abs(np.diff(ms)) > allowed)
         clashes_with[jumps + 1] = jumps
-        following = np.searchsorted(np.maximum.accumulate(clashes_with), np.arange(len(gpu))).tolist()
-        starts, row = [], 0
-        while row < len(gpu):
-            starts.append(row)
-            row = following[row]
+        starts = _chain(
+            np.maximum.accumulate(clashes_with), guess=np.flatnonzero(np.diff(gpu, prepend=gpu[0]) <= 0)
+        )
         self._open_gpu, self._open_ms = gpu[starts[-1] :].copy(), ms[starts[-1] :].copy()
-        return np.array(starts[bool(carried) :], np.int64) - carried
+        return starts[bool(carried) :] - carried
 
     def _advance(self, clock: ClockKind, ms: Floats, lines: Integers) -> Floats:
         """Return the elapsed milliseconds of successive samples on one kind of clock."""
@@ -138,6 +136,17 @@ class Timeline:
                 utc[row] = ms[row] - offsets[row, 1]
         self._latest_zoned = utc[-1]
         return utc
+
+
+def _chain(latest_clash: Integers, guess: Integers) -> Integers:
+    """Start a sample at each row that clashes with one of the sample before. `guess` is usually that already."""
+    if np.array_equal(np.searchsorted(latest_clash, guess), np.append(guess[1:], len(latest_clash))):
+        return guess
+    following = np.searchsorted(latest_clash, np.arange(len(latest_clash))).tolist()
+    starts = [0]
+    while (row := following[starts[-1]]) < len(following):
+        starts.append(row)
+    return np.array(starts)
 
 
 def offsets_at(wall_ms: float, zone: tzinfo) -> list[float]:

@@ -67,7 +67,9 @@ class _Magic:
         if not body.strip():
             return ""
         python: str = self._shell.input_transformer_manager.transform_cell(body)
-        if len(python.splitlines()) == 1:  # As in a bare cell, a lone `ls` is a magic.
+        if (
+            len(python.splitlines()) == 1 and self._shell.prefilter_manager
+        ):  # As in a bare cell, a lone `ls` is a magic.
             python = self._shell.prefilter_manager.prefilter_lines(python.rstrip("\n")) + "\n"
         return "\n" * body[: -len(body.lstrip())].count("\n") + python
 
@@ -85,7 +87,7 @@ class _Magic:
         """Run a body as `%%time` does, for a caller of `run_cell_magic`."""
         from gpunb.ipython.recorded_cell import RecordedCell
 
-        shell = self._shell
+        shell: Any = self._shell
         source = shell.transform_cell(body)
         name = shell.compile.cache(source, shell.execution_count, raw_code=body)
         tree = shell.transform_ast(shell.compile.ast_parse(source, filename=name))
@@ -110,7 +112,7 @@ class _Magic:
     def after_anything(self) -> None:
         """End the run of a silent cell, for which IPython fires no `post_run_cell`."""
         for entry in self._left_behind():
-            if entry.result.info.silent:
+            if entry.result.info and entry.result.info.silent:
                 self._finish(entry, None)
 
     def _left_behind(self) -> list[_OpenCell]:

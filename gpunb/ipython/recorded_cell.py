@@ -56,7 +56,7 @@ class RecordedCell:
 
     def finish(self, error: BaseException | None) -> None:
         try:
-            self._run.__exit__(error and type(error), error, None)
+            self._run.__exit__(None if error is None else type(error), error, None)
         finally:
             self._bind()  # The cell may have used the name for something else.
             if self._output:

@@ -1,16 +1,15 @@
 """One measurement as a Bokeh figure of the user's own, to show, restyle or embed."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from bokeh import models, plotting
 
 from gpunb.analysis.tally import longest_step
 from gpunb.measurements import describe
 from gpunb.views.chart import COLOURS, Chart, value_range
 
-if TYPE_CHECKING:
-    import pandas as pd
 
 _LEGEND_LINES = 16
 
@@ -58,15 +57,15 @@ def blank_figure(y_label: str, y_range: tuple[float, float], **options: Any) -> 
     return figure
 
 
-def figure_of_columns(wide: "pd.DataFrame", y_range: tuple[float, float], **options: Any) -> plotting.figure:
+def figure_of_columns(wide: pd.DataFrame, y_range: tuple[float, float], **options: Any) -> plotting.figure:
     """Draw a frame with a column a GPU against its index, which holds times or seconds."""
     is_dated = wide.index.dtype.kind == "M"
     title = describe(wide.attrs["measurement"]).title if "measurement" in wide.attrs else ""
     figure = blank_figure(title, y_range, x_axis_type="datetime" if is_dated else "linear", **options)
     figure.title = models.Title(text="Simulated GPUs" if wide.attrs.get("simulated") else "")
     figure.xaxis.axis_label = "Time" if is_dated else "Elapsed time (s)"
-    times = (wide.index.tz_localize(None) if is_dated else wide.index).to_numpy()
-    seconds = (times - times[:1]) / np.timedelta64(1, "s") if is_dated else times
+    times = (pd.DatetimeIndex(wide.index).tz_localize(None) if is_dated else wide.index).to_numpy()
+    seconds = np.asarray((times - times[:1]) / np.timedelta64(1, "s") if is_dated else times, np.float64)
     gaps = np.flatnonzero(np.diff(seconds) > longest_step(None, seconds)) + 1
     for place, (label, column) in enumerate(wide.items()):
         x, y = np.insert(times, gaps, times[gaps]), np.insert(column.to_numpy(np.float64), gaps, np.nan)
