@@ -7,9 +7,13 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from gpunb import gpumon, sim
-    from gpunb.api import Recording, last, read, record, start, watch
+    from gpunb.api import compare, last, read, record, runs, start, watch
     from gpunb.errors import DeviceError, LogError
     from gpunb.gpumon import extract, log_context, parse_log
+    from gpunb.inside.spans import mark, span
+    from gpunb.messages import get_log_level, set_log_level
+    from gpunb.present import devices, memory_report, processes, snapshot
+    from gpunb.recording_run import Recording
     from gpunb.run import Run
 
 __version__ = "0.1.0"
@@ -18,14 +22,24 @@ __all__ = [
     "LogError",
     "Recording",
     "Run",
+    "compare",
+    "devices",
     "extract",
+    "get_log_level",
     "gpumon",
     "last",
     "log_context",
+    "mark",
+    "memory_report",
     "parse_log",
+    "processes",
     "read",
     "record",
+    "runs",
+    "set_log_level",
     "sim",
+    "snapshot",
+    "span",
     "start",
     "watch",
 ]
@@ -34,6 +48,10 @@ __all__ = [
 _HOMES = {
     "errors": ("DeviceError", "LogError"),
     "gpumon": ("extract", "log_context", "parse_log"),
+    "inside.spans": ("mark", "span"),
+    "messages": ("get_log_level", "set_log_level"),
+    "present": ("devices", "memory_report", "processes", "snapshot"),
+    "recording_run": ("Recording",),
     "run": ("Run",),
 }
 

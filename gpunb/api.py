@@ -2,92 +2,30 @@
 
 from __future__ import annotations
 
-import math
-import sys
 import warnings
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import timedelta, tzinfo
-from functools import partial
 from pathlib import Path
-from types import TracebackType
 from typing import IO, TYPE_CHECKING, Any
 
-from gpunb.arguments import PathLike, as_path, as_seconds, read_options
+from gpunb import finding_runs
+from gpunb.arguments import PathLike, as_path, as_seconds, measurement_names, read_options
 from gpunb.errors import LogError
-from gpunb.formats.files import LogFile, existing_files_at, files_at, is_pattern, stem_of
+from gpunb.formats.files import LogFile, existing_files_at, is_pattern, stem_of
 from gpunb.formats.gpulog_status import peek_info
-from gpunb.formats.model import Status
-from gpunb.recording import client, store
+from gpunb.formats.parser import Options
+from gpunb.inside.lines import callers_namespace
+from gpunb.origin import OpenFileOrigin, Origin, OwnOrigin, PathOrigin
 from gpunb.recording.request import DEFAULT_INTERVAL, GpuChoice, make_request
-from gpunb.run import Origin, OwnOrigin, Run, measurement_names
-from gpunb.text import printable
+from gpunb.recording_run import Recording
+from gpunb.run import Run
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from gpunb.views.comparison import Comparison
+    from gpunb.views.feed import Feed
     from gpunb.views.widget import ChartWidget
-
-# Only their origins are kept, so that a run's frames go when the user lets go of it.
-_own_runs: list[tuple[str | None, OwnOrigin]] = []
-
-
-class Recording(Run):
-    """A run that this process started, and can stop."""
-
-    def __init__(self, ticket: client.Ticket) -> None:
-        assert ticket.path
-        super().__init__(origin := OwnOrigin(ticket.path, ticket.request.id))
-        self._ticket, self._warnings_shown = ticket, 0
-        _own_runs.append((ticket.request.name, origin))
-        self._show_warnings()
-
-    @property
-    def name(self) -> str | None:
-        return self._ticket.request.name
-
-    @property
-    def status(self) -> Status:
-        return self._ticket.status
-
-    @property
-    def notes(self) -> list[str]:
-        # A full disk or a dead sampler cannot put its own note in the log.
-        return list(dict.fromkeys([*super().notes, *self._ticket.warnings]))
-
-    def stop(self) -> Recording:
-        """Take the last sample and close the log. Calling it again does nothing."""
-        self._end(None)
-        return self
-
-    def _end(self, error: type[BaseException] | None) -> None:
-        self._ticket.stop(status_after(error))
-        self._seen_at = -math.inf
-        self._show_warnings()
-
-    def _show_warnings(self) -> None:
-        fresh = self._ticket.warnings[self._warnings_shown :]
-        self._warnings_shown += len(fresh)
-        for text in fresh:
-            say(text)
-
-    def __enter__(self) -> Recording:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._end(None if isinstance(error, SystemExit) and not error.code else kind)
-
-
-def status_after(error: type[BaseException] | None) -> Status:
-    if error is None:
-        return "finished"
-    return "failed" if issubclass(error, Exception | SystemExit) else "interrupted"
-
-
-def say(text: str) -> None:
-    """Tell the user something on one line. Unlike a warning, it cannot be turned into an exception."""
-    with suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(f"gpunb: {printable(text)}\n")
 
 
 def start(
@@ -97,6 +35,10 @@ def start(
     gpus: GpuChoice = None,
     path: PathLike | None = None,
     source: str = "auto",
+    max_bytes: int | None = None,
+    backups: int | None = None,
+    cluster: Any = None,
+    code: bool = True,
 ) -> Recording:
     """Record in the background until the run's `stop()`, or until this process ends.
 
@@ -107,12 +49,17 @@ def start(
             use: with CUDA_VISIBLE_DEVICES=2,3 they are recorded as GPU 2 and GPU 3.
         path: The log's file or directory. By default it goes to the store.
         source: Where samples come from. "auto" records the host alone if it finds no GPU.
+        max_bytes: Rotate the log into parts of at most this size. `read` joins them.
+        backups: How many earlier parts to keep. By default, all.
+        cluster: A `dask.distributed.Client`, whose workers' machines are recorded in place of this one's GPUs.
+        code: Whether the log may hold the source of the lines that are seen running.
 
     Raises:
         DeviceError: The source or a GPU that was asked for is not there.
         LogError: The log cannot be written.
     """
-    return Recording(client.begin(make_request(name, interval, gpus, path, source)))
+    request = make_request(name, interval, gpus, path, source, max_bytes, backups)
+    return Recording(request, cluster, callers_namespace(), code)
 
 
 def record(
@@ -122,9 +69,14 @@ def record(
     gpus: GpuChoice = None,
     path: PathLike | None = None,
     source: str = "auto",
+    max_bytes: int | None = None,
+    backups: int | None = None,
+    cluster: Any = None,
+    code: bool = True,
 ) -> Recording:
     """Record a `with` block, and display nothing. The arguments are those of `start`."""
-    return start(name, interval=interval, gpus=gpus, path=path, source=source)
+    request = make_request(name, interval, gpus, path, source, max_bytes, backups)
+    return Recording(request, cluster, callers_namespace(), code)
 
 
 def read(
@@ -152,14 +104,12 @@ def read(
         LogError: Nothing can be read; the message says why and what to do.
     """
     options, period = read_options(columns, interval, tz, dayfirst, gpu_count), as_seconds("every", every)
-    if hasattr(path, "read"):
-        origin = Origin(None, partial(list, [_read_whole(path)]), options, period)
-    elif (info := peek_info(where := as_path(path))) and info.id:
-        origin = OwnOrigin(where, info.id, options, period)
-    else:
-        origin = Origin(where, partial(existing_files_at, where), options, period)
+    origin = OpenFileOrigin(_read_whole(path)) if hasattr(path, "read") else origin_at(as_path(path))
+    origin.options, origin.every = options, period
     run = Run(origin)
     contents = run._contents
+    if isinstance(origin, PathOrigin) and all(log.info.has_siblings for log in contents.logs):
+        origin.pin(contents.logs[0].info.id)
     urgent = [note.text for log in contents.logs if not log.is_exact for note in log.notes if note.urgent]
     if trouble := list(dict.fromkeys(contents.damage + urgent)):
         more = " See run.notes for more." if len(trouble) > 3 else ""
@@ -181,20 +131,51 @@ def _read_whole(file: Any) -> LogFile:
     return LogFile(data.encode(errors="replace") if isinstance(data, str) else bytes(data), worker)
 
 
+def origin_at(path: Path) -> Origin:
+    return OwnOrigin(path, info.id) if (info := peek_info(path)) and info.id else PathOrigin(path)
+
+
 def last(name: str | None = None) -> Run:
-    """Return the newest run, or the newest called `name`: this process's own first, then the store's."""
-    return Run(_newest(name))
+    """Return the newest run, or the newest called `name`, also after the kernel died.
+
+    This process's runs come first, then this notebook's, then those from this folder, then the rest of the store.
+    """
+    return Run(finding_runs.newest(name))
 
 
-def _newest(name: str | None) -> OwnOrigin:
-    for own_name, origin in reversed(_own_runs):
-        if name in (None, own_name) and origin.path.exists():
-            return origin
-    for path in store.logs_newest_first():
-        if (info := peek_info(path)) and info.id and name in (None, info.name):
-            return OwnOrigin(path, info.id)
-    what = "run" if name is None else f"run called {name!r}"
-    raise LogError(f"There is no {what} in {store.folders()[0]}. Record one, or open a log with gpunb.read.")
+def runs(root: PathLike | None = None) -> pd.DataFrame:
+    """List the runs in the store, or below `root`, newest first, without reading their samples."""
+    return finding_runs.run_table(None if root is None else as_path(root))
+
+
+def resolve(run: Run | PathLike) -> Run:
+    """Return the run that a path or a name stands for. A name wins over a file of the same name without a suffix."""
+    if isinstance(run, Run):
+        return run
+    if isinstance(run, str) and not (as_path(run).exists() and as_path(run).suffix):
+        try:
+            return last(run)
+        except LogError:
+            if not (as_path(run).exists() or is_pattern(as_path(run))):
+                raise LogError(
+                    f"{run!r} is neither a file nor the name of a run. gpunb.runs() lists them."
+                ) from None
+    return read(run)
+
+
+def compare(*runs: Run | PathLike) -> Comparison:
+    """Overlay runs on their elapsed time, with a table of their differences from the first.
+
+    Each is a `Run`, a path, or a name, which means its newest run.
+    """
+    from gpunb.views.comparison import Comparison
+
+    if len(runs) < 2:
+        raise ValueError('compare takes two runs or more, as in gpunb.compare("bs32", "bs64").')
+    found = list(map(resolve, runs))
+    return Comparison(
+        [(run.name or stem_of(run.path.name if run.path else "log"), run._contents) for run in found]
+    )
 
 
 def watch(
@@ -212,29 +193,22 @@ def watch(
     It reads only new bytes, and follows the path through truncation and rotation until its `close()`.
     The other arguments are those of `read`.
     """
-    from gpunb.views.feed import Feed
     from gpunb.views.widget import ChartWidget
 
-    options = read_options(columns, interval, tz, dayfirst, gpu_count)
-    if path is None:
-        feed = _newest_in_store().feed()
-    else:
-        where = as_path(path)
-        if not where.is_dir() and not is_pattern(where):
-            existing_files_at(where)
-        feed = Feed(partial(files_at, where), options, follow=True)
-        feed.poll()
+    feed = open_feed(path, read_options(columns, interval, tz, dayfirst, gpu_count))
     try:
-        feed.raise_if_unreadable()
-        feed.chart.checked(names := measurement_names(measurement))
+        return ChartWidget(feed, feed.chart.known(measurement_names(measurement)))
     except ValueError:
         feed.close()
         raise
-    return ChartWidget(feed, names)
 
 
-def _newest_in_store() -> OwnOrigin:
-    for path in store.logs_newest_first():
-        if (info := peek_info(path)) and info.id:
-            return OwnOrigin(path, info.id)
-    return _newest(None)
+def open_feed(path: PathLike | None, options: Options) -> Feed:
+    origin = finding_runs.newest_in_store() if path is None else origin_at(where := as_path(path))
+    if path is not None and not where.is_dir() and not is_pattern(where):
+        existing_files_at(where)
+    origin.options = options
+    feed = origin.feed()
+    feed.is_open_ended = path is not None and isinstance(origin, PathOrigin)
+    feed.raise_if_unreadable()
+    return feed

@@ -1,4 +1,4 @@
-"""Checks on what users pass to `read` and `watch`. Each error names the argument and what it takes."""
+"""Checks on what users pass to `read`, `watch` and a run's methods. Each error names the argument and what it takes."""
 
 import math
 import os
@@ -92,3 +92,8 @@ def read_options(
         raise ValueError(f"gpu_count= takes a whole number from 1 to {limits.GPUS}, not {gpu_count!r}.")
     count = None if gpu_count is None else int(gpu_count)
     return Options(_as_columns(columns), as_seconds("interval", interval), _as_zone(tz), dayfirst, count)
+
+
+def measurement_names(measurement: str | Iterable[str] | None) -> list[str]:
+    entries = [measurement] if isinstance(measurement, str) else measurement or []
+    return list(dict.fromkeys(name.strip() for entry in entries for name in entry.split(",") if name.strip()))

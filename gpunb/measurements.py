@@ -52,6 +52,27 @@ GPU_MEASUREMENTS = (
     _M("dram", "Memory bandwidth", "%", "Memory bandwidth used, against the most possible", 1),
 )
 
+ALLOCATOR_MEASUREMENTS = (
+    _M(
+        "alloc",
+        "Framework memory in use",
+        "MiB",
+        "Memory that the framework's tensors occupy",
+        1,
+        6,
+        "fb_total",
+    ),
+    _M(
+        "reserved",
+        "Framework memory reserved",
+        "MiB",
+        "Memory that its allocator holds, used or not",
+        1,
+        6,
+        "fb_total",
+    ),
+)
+
 HOST_MEASUREMENTS = (
     _M("cpu", "CPU busy", "cores", "Cores kept busy by this process and its children", 2, 4, "cpu_limit"),
     _M("cpu_limit", "CPU allotted", "cores", "Cores that the affinity mask and the cgroup allow", 2, 4),
@@ -74,8 +95,11 @@ DMON_MEASUREMENTS = (
     _M("pci", "PCIe replays", "errors", "Packets that had to be sent again", 0, 6),
 )
 
-CATALOGUE = {m.name: m for m in GPU_MEASUREMENTS + DMON_MEASUREMENTS + HOST_MEASUREMENTS}
+CATALOGUE = {
+    m.name: m for m in GPU_MEASUREMENTS + ALLOCATOR_MEASUREMENTS + DMON_MEASUREMENTS + HOST_MEASUREMENTS
+}
 GPU_NAMES = tuple(m.name for m in GPU_MEASUREMENTS)
+ALLOCATOR_NAMES = tuple(m.name for m in ALLOCATOR_MEASUREMENTS)
 HOST_NAMES = tuple(m.name for m in HOST_MEASUREMENTS)
 
 THROTTLE_REASONS = {

@@ -5,89 +5,28 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from gpunb.arguments import PathLike, as_path
+from gpunb.arguments import PathLike, as_path, measurement_names
 from gpunb.errors import LogError
-from gpunb.formats.files import LogFile
-from gpunb.formats.gpulog_status import find_run
 from gpunb.formats.model import Status
-from gpunb.formats.parser import Options
+from gpunb.origin import Origin
+from gpunb.recording.pruning import hold
 
 if TYPE_CHECKING:
     import pandas as pd
     from bokeh.plotting import figure
 
+    from gpunb.analysis.diagnosis.findings import Findings
     from gpunb.analysis.facts import Facts
-    from gpunb.formats.frames import Contents
-    from gpunb.views.feed import Feed
+    from gpunb.formats.contents import Contents
     from gpunb.views.widget import ChartWidget
 
 _SAME_LOOK_SECONDS = 0.02
-
-
-class Origin:
-    """Where a run's logs are, and how to read them."""
-
-    def __init__(
-        self,
-        path: Path | None,
-        list_files: Callable[[], Sequence[LogFile]],
-        options: Options | None = None,
-        every: float | None = None,
-    ) -> None:
-        self._path, self.list_files = path, list_files
-        self.options, self.every = options or Options(), every
-
-    @property
-    def path(self) -> Path | None:
-        return self._path
-
-    def load(self) -> Contents:
-        from gpunb.formats.frames import assemble
-        from gpunb.formats.loading import load
-
-        return assemble(*load(self.list_files(), self.options, self.every), self.options.zone)
-
-    def feed(self) -> Feed:
-        from gpunb.views.feed import Feed
-
-        def files() -> Sequence[LogFile]:
-            with suppress(LogError):
-                return self.list_files()
-            return []
-
-        feed = Feed(files, self.options, follow=False)
-        feed.poll()
-        return feed
-
-
-class OwnOrigin(Origin):
-    """One of gpunb's own logs, known by its run's id wherever a later run has moved it."""
-
-    def __init__(
-        self, path: Path, run_id: str, options: Options | None = None, every: float | None = None
-    ) -> None:
-        super().__init__(path, self._files, options, every)
-        self._first_path, self._run_id = path, run_id
-
-    @property
-    def path(self) -> Path:
-        self._path = find_run(self._path or self._first_path, self._run_id) or find_run(
-            self._first_path, self._run_id
-        )
-        return self._path or self._first_path
-
-    def _files(self) -> list[LogFile]:
-        if self.path and self._path is None:
-            raise LogError(
-                f"This run's log is no longer at {self._first_path}: it was deleted, renamed or overwritten. "
-                "If you moved it, open it with gpunb.read."
-            )
-        return [LogFile(self.path, self._run_id)]
 
 
 class Run:
@@ -99,6 +38,8 @@ class Run:
     def __init__(self, origin: Origin, narrow: Callable[[Contents], Contents] | None = None) -> None:
         self._origin, self._narrow = origin, narrow
         self._loaded: Contents | None = None
+        if (path := origin.path) and (release := hold(path)):
+            weakref.finalize(self, release)
         self._loaded_at = self._seen_at = -math.inf
 
     @property
@@ -159,19 +100,73 @@ class Run:
     def status(self) -> Status:
         return self._contents.status
 
-    def summary(self, by: Literal["gpu", "worker"] = "gpu") -> pd.DataFrame:
-        """Return totals and time-weighted means, with a row for each GPU or worker."""
+    @property
+    def spans(self) -> pd.DataFrame:
+        """A row a span: name, start and end as elapsed seconds, depth, worker and rank."""
+        return self._contents.spans.drop(columns="peaks")
+
+    @property
+    def marks(self) -> pd.DataFrame:
+        return self._contents.marks
+
+    def select(
+        self,
+        worker: str | Iterable[str] | None = None,
+        gpu: int | Iterable[int] | None = None,
+        span: str | Iterable[str] | None = None,
+    ) -> Run:
+        """Return a narrower run: some workers, some GPUs, or the time inside the spans of some names."""
+        from gpunb.analysis.selection import Selection
+
+        selection, outer = Selection(worker, gpu, span), self._narrow
+        selection.check(self._contents)
+        narrower = Run(self._origin, lambda whole: selection.apply(outer(whole) if outer else whole))
+        narrower._loaded = selection.apply(self._contents)
+        return narrower
+
+    def summary(self, by: Literal["gpu", "span", "worker"] = "gpu") -> pd.DataFrame:
+        """Return totals and time-weighted means, with a row for each GPU, each span name and GPU, or each worker."""
         from gpunb.analysis.summary import summarise
 
         return summarise(self._facts(), by)
 
+    def energy(self, price: float | None = None, co2: float | None = None) -> pd.DataFrame:
+        """Return what each of the job's GPUs consumed. `price` is that of a kWh, and `co2` is in kg a kWh."""
+        from gpunb.analysis.energy import energy_table
+
+        return energy_table(self._facts(), price, co2)
+
+    def lines(self) -> pd.DataFrame:
+        """Return a row for each line that was seen running, the longest first.
+
+        `share` is from 0 to 1. `sm` is the busiest GPU's utilisation meanwhile, for lines that ran in stretches
+        longer than the driver's averaging. A GPU works asynchronously, so its time shows on lines that wait for it.
+        """
+        from gpunb.analysis.lines import line_table
+        from gpunb.analysis.summary import labelled
+
+        return labelled(line_table(facts := self._facts()).drop(columns=["waits", "loads"]), facts)
+
+    def diagnose(self, **thresholds: float) -> Findings:
+        """Return a list of findings, most important first. They are heuristics; a healthy run has none."""
+        from gpunb.analysis.diagnosis import diagnose
+
+        return diagnose(self._facts(), thresholds)
+
     def _facts(self) -> Facts:
         from gpunb.analysis.facts import Facts
 
-        contents = self._contents
-        return Facts(
-            contents.df, contents.host, contents.intervals, contents.inventory, contents.is_simulated
-        )
+        return Facts(self._contents)
+
+    def report(self, path: PathLike, code: bool = True) -> Path:
+        """Write one HTML file that works offline. With `code=False` it holds no source lines."""
+        from gpunb.formats.saving import replacing
+        from gpunb.views.report import report_html
+
+        page = report_html(self._contents if code else self._contents.without_code())
+        with replacing(target := self._target(path)) as draft:
+            draft.write_text(page, "utf-8", errors="replace")
+        return target
 
     def plot(self, measurement: str | None = None) -> figure:
         """Return a Bokeh figure of one measurement, by default utilisation."""
@@ -205,32 +200,21 @@ class Run:
     def _target(self, path: PathLike) -> Path:
         target = as_path(path)
         with suppress(LogError, OSError):
-            sources = [file.origin for file in self._origin.list_files() if isinstance(file.origin, Path)]
+            sources = [file.origin for file in self._origin.files() if isinstance(file.origin, Path)]
             is_source = any(os.path.samefile(target, source) for source in sources)
             if is_source:
                 raise ValueError(f"{target} is this run's own log, so it is left alone. Choose another path.")
         return target
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> Any:
-        from gpunb.views.chart import Chart
-        from gpunb.views.still import bundle
+        from gpunb.views.overview import overview_bundle
 
-        chart = Chart.of(self._contents)
-        return bundle(chart, chart.checked([]))
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
+        return overview_bundle(self._contents)
 
     def __str__(self) -> str:
-        from gpunb.views.chart import Chart
-        from gpunb.views.table import as_text, table_of
+        from gpunb.views.overview import overview_text
 
-        return as_text(table_of(Chart.of(self._contents)))
+        return overview_text(self._contents)
 
     def __repr__(self) -> str:
         return f"<gpunb.Run {str(self.path or 'from an open file')!r}>"
-
-
-def measurement_names(measurement: str | Iterable[str] | None) -> list[str]:
-    entries = [measurement] if isinstance(measurement, str) else measurement or []
-    return list(dict.fromkeys(name.strip() for entry in entries for name in entry.split(",") if name.strip()))

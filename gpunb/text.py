@@ -1,6 +1,7 @@
 """Small helpers for text that people read."""
 
 from collections.abc import Iterable
+from html import escape
 
 
 def printable(text: str) -> str:
@@ -32,3 +33,12 @@ def energy(joules: float) -> str:
     if joules < 3600:
         return f"{joules:,.{int(joules < 10)}f} J"
     return f"{joules / 3600:.1f} Wh" if joules < 3.6e6 else f"{joules / 3.6e6:,.2f} kWh"
+
+
+def mebibytes(mib: float) -> str:
+    return f"{mib:,.0f} MiB" if mib < 1024 else f"{round(mib / 1024, 1):g} GiB"
+
+
+def text_html(text: str) -> str:
+    # JupyterLab looks for formulas in each run of text, so a dollar sign gets one of its own.
+    return escape(printable(text)).replace("$", "<span>$</span>")

@@ -6,7 +6,7 @@ import pytest
 from standins import nvml
 from support import ROOT, install_tool, require
 
-from gpunb import api
+from gpunb import finding_runs
 from gpunb.recording import client
 
 
@@ -30,7 +30,7 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
     client.shut_down()
-    api._own_runs.clear()
+    finding_runs.own_runs.clear()
 
 
 @pytest.fixture(scope="session")

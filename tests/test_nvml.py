@@ -25,7 +25,7 @@ def test_every_measurement_arrives_in_its_unit(driver):
         wait_until(lambda: last_row(run)[list(GPU_NAMES)].notna().all())
 
     row = last_row(run)
-    assert list(run.df.columns) == ["timestamp", "elapsed", "worker", "gpu", *GPU_NAMES]
+    assert list(run.df.columns) == ["timestamp", "elapsed", "worker", "gpu", *GPU_NAMES, "alloc", "reserved"]
     assert row[["nvlrx", "nvltx"]].tolist() == pytest.approx([1024, 2048], rel=0.1)
     assert row[list(GPU_NAMES)].drop(["nvlrx", "nvltx"]).to_dict() == {
         "sm": 90,

@@ -10,6 +10,7 @@ from logs import DMON, PADDLE, PMON, QUERY, SNAPSHOTS, TEGRASTATS, read, read_da
 import gpunb
 from gpunb.formats import scanner
 from gpunb.formats.blocks import join_blocks
+from gpunb.formats.files import LogFile
 from gpunb.formats.gpulog_writer import Layout, opening_lines, record_line, stamp
 from gpunb.formats.model import Device, RunInfo
 from gpunb.formats.parser import Options
@@ -130,7 +131,7 @@ def test_a_log_cut_at_any_byte_gives_a_prefix_of_the_rows(kind):
 def test_a_file_read_as_it_grows_equals_the_file_read_whole(kind, encoding, tmp_path):
     rng = random.Random(kind)
     data = MAKERS[kind](rng, 400).replace("\n", "\r\n").encode(encoding)
-    reader, blocks, written = Reader(tmp_path / "a.log", "log", Options(), follow=True), [], 0
+    reader, blocks, written = Reader(LogFile(tmp_path / "a.log", "log"), Options(), follow=True), [], 0
     with (tmp_path / "a.log").open("wb", buffering=0) as file:
         while written < len(data):
             written += file.write(data[written : written + rng.choice([1, 1, 7, 90, 900, 20_000])])

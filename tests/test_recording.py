@@ -35,7 +35,9 @@ def test_pandas_alone_reads_the_sample_rows():
     with gpunb.record("two\nlines # and a hash") as run:
         gpunb.sim.compute(0.3)
     bare = pd.read_csv(run.path, sep=r"\s+", comment="#", header=None, na_values="-")
-    assert bare.iloc[:, 2:].to_numpy().tolist() == run.df.iloc[:, 3:].to_numpy().tolist()
+    assert (
+        bare.iloc[:, 2:].fillna(-1).to_numpy().tolist() == run.df.iloc[:, 3:].fillna(-1).to_numpy().tolist()
+    )
     assert gpunb.read(run.path).name == "two\nlines # and a hash"
 
 

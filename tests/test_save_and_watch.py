@@ -88,7 +88,7 @@ def following(tmp_path):
     feeds = []
 
     def follow(path):
-        feeds.append(Feed(lambda: files_at(path), Options(), follow=True))
+        feeds.append(Feed(lambda: files_at(path), Options()))
         return feeds[-1]
 
     yield follow

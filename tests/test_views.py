@@ -60,7 +60,7 @@ def test_messages_carry_only_what_is_new():
 
     def counts(is_whole=False):
         found = messenger.next_message(chart, spec_of(chart, []), is_whole)
-        return found and [trace["count"] for trace in found[0]["traces"]]
+        return found and [trace[2] for trace in found[0]["traces"]]
 
     assert (counts(), counts()) == ([3, 3], None)
     chart.traces["log", 1].add(np.array([3.0]), {"sm": np.array([5.0])}, 1, limit=1000)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpunb.analysis.tally import Floats, Tally, longest_step
+from gpunb.analysis.tally import Floats, Tally, Totals, WindowTotals, is_inside, longest_step
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,21 +21,41 @@ class Series(NamedTuple):
     elapsed: Floats
     columns: dict[str, Floats]
     longest_step: float
+    windows: Floats | None = None
+    """The stretches of time that count, if not all does."""
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.worker, self.gpu or 0
+
+    def column(self, name: str) -> Floats:
+        return self.columns[name] if name in self.columns else np.full(len(self.elapsed), np.nan)
+
+    def rows(self, which: slice | NDArray[np.bool_]) -> "Series":
+        columns = {name: values[which] for name, values in self.columns.items()}
+        return self._replace(elapsed=self.elapsed[which], columns=columns, windows=None)
+
+    def inside(self) -> "Series":
+        return self if self.windows is None else self.rows(is_inside(self.elapsed, self.windows))
 
     def weights(self) -> Floats:
         """Return the seconds that each sample stands for: half the way to each neighbour, unless over a gap."""
         steps = np.diff(self.elapsed)
         halves = np.where(steps <= self.longest_step, steps / 2, 0)
-        return np.asarray(np.append(halves, 0) + np.append(0, halves))
+        return np.asarray(np.append(halves, 0) + np.append(0, halves))[: len(self.elapsed)]
 
-    def tally(self) -> Tally:
+    def tally(self) -> Totals:
+        if self.windows is not None:
+            return WindowTotals(self.elapsed, self.columns, self.longest_step, self.windows)
         tally = Tally()
         if len(self.elapsed):
             tally.add(self.elapsed, self.columns, self.longest_step)
         return tally
 
 
-def series_in(frame: "pd.DataFrame", intervals: Mapping[str, float | None]) -> Iterator[Series]:
+def series_in(
+    frame: "pd.DataFrame", intervals: Mapping[str, float | None], windows: Floats | None = None
+) -> Iterator[Series]:
     """Split `run.df` or `run.host`. `intervals` gives each worker's, where its log states one."""
     names = [name for name in frame.select_dtypes("number").columns if name not in _KEYS]
     columns = {name: frame[name].to_numpy(np.float64) for name in names}
@@ -47,4 +68,4 @@ def series_in(frame: "pd.DataFrame", intervals: Mapping[str, float | None]) -> I
         worker, gpu = str(workers[codes[rows[0]]]), int(gpus[rows[0]])
         own = {name: values[rows] for name, values in columns.items()}
         step = longest_step(intervals.get(worker), elapsed[rows])
-        yield Series(worker, gpu if "gpu" in frame else None, elapsed[rows], own, step)
+        yield Series(worker, gpu if "gpu" in frame else None, elapsed[rows], own, step, windows)

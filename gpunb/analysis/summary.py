@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpunb.analysis.facts import Facts
 from gpunb.analysis.series import Series
+from gpunb.analysis.tally import joined
 from gpunb.text import listed
 
 _PERCENTILES = (5, 50, 95)
@@ -15,8 +17,10 @@ _FIGURES = (
     *("seconds", "samples", "sm_mean", *(f"sm_p{percent}" for percent in _PERCENTILES), "idle_pct"),
     *("fb_max", "fb_total", "fb_headroom", "pwr_mean", "pwr_max", "temp_max", "joules"),
 )
+_TYPES = {**dict.fromkeys((*_FIGURES, "alloc_peak"), "float64"), "samples": "int64"}
+_PEAK = ("alloc_peak", "alloc_peak_method")
 # Several GPUs make one row: totals add up, and utilisation shows its range rather than one average alone.
-_ACROSS_GPUS = {
+_ACROSS_GPUS: dict[str, Any] = {
     "gpus": ("gpu", "size"),
     "seconds": ("seconds", "max"),
     "samples": ("samples", "max"),
@@ -33,37 +37,76 @@ _ACROSS_GPUS = {
 
 
 def summarise(facts: Facts, by: str) -> pd.DataFrame:
-    ways = {"gpu": _by_gpu, "worker": _by_worker}
+    ways = {"gpu": _by_gpu, "span": _by_span, "worker": _by_worker}
     if by not in ways:
         raise ValueError(f"Cannot summarise by {by!r}. Choose from: {listed(ways)}.")
-    return ways[by](facts).assign(**{"simulated": True} if facts.is_simulated else {})
+    table = ways[by](facts)
+    if _PEAK[0] in table and table[_PEAK[0]].isna().all():
+        table = table.drop(columns=list(_PEAK))
+    return labelled(table, facts)
+
+
+def labelled(table: pd.DataFrame, facts: Facts) -> pd.DataFrame:
+    return table.assign(simulated=True) if facts.contents.is_simulated else table
+
+
+def across_gpus(facts: Facts, key: str) -> pd.DataFrame:
+    """Combine the job's own GPUs by `worker`, or into one row for the whole `run`."""
+    table = _table(facts, facts.own_gpus).assign(run="")
+    return table.groupby(key, sort=False).agg(**_ACROSS_GPUS).reset_index()
 
 
 def _by_gpu(facts: Facts) -> pd.DataFrame:
-    return _table(facts.gpus)
+    return _table(facts, facts.gpus)
 
 
 def _by_worker(facts: Facts) -> pd.DataFrame:
-    return _table(facts.own_gpus).groupby("worker", sort=False).agg(**_ACROSS_GPUS).reset_index()
+    return across_gpus(facts, "worker")
 
 
-def _table(gpus: Sequence[Series]) -> pd.DataFrame:
-    rows = [(series.worker, series.gpu, *figures_of(series)) for series in gpus]
-    types = {**dict.fromkeys(_FIGURES, "float64"), "gpu": "int64", "samples": "int64"}
-    return pd.DataFrame(rows, columns=["worker", "gpu", *_FIGURES]).astype(types)
+def _table(facts: Facts, gpus: Sequence[Series]) -> pd.DataFrame:
+    rows = [(*series.key, *_figures_of(series, facts.contents.peaks.get(series.key))) for series in gpus]
+    return pd.DataFrame(rows, columns=["worker", "gpu", *_FIGURES, *_PEAK]).astype({**_TYPES, "gpu": "int64"})
 
 
-def figures_of(series: Series) -> tuple[float, ...]:
+def _by_span(facts: Facts) -> pd.DataFrame:
+    rows, own_gpus = [], facts.own_gpus
+    for (name, worker), spans in facts.contents.spans.groupby(["name", "worker"], sort=False):
+        windows = joined(spans["start"].to_numpy(), spans["end"].to_numpy())
+        # A notebook's spans also cover the workers of its cluster.
+        gpus = [series for series in own_gpus if series.worker == worker] or own_gpus
+        for series in gpus:
+            exact = (
+                max((peaks.get(series.gpu, 0) for peaks in spans["peaks"]), default=0)
+                if series.worker == worker
+                else 0
+            )
+            # Spans that share a name show the allocator's peak only if none was sampled higher.
+            rows.append(
+                (name, len(spans), *series.key, *_figures_of(series._replace(windows=windows), exact))
+            )
+        if not gpus:
+            rows.append(
+                (name, len(spans), worker, None, np.diff(windows).sum(), 0, *[math.nan] * len(_FIGURES))
+            )
+    columns = ["span", "count", "worker", "gpu", *_FIGURES, *_PEAK]
+    return pd.DataFrame(rows, columns=columns).astype({**_TYPES, "count": "int64", "gpu": "Int64"})
+
+
+def _figures_of(series: Series, exact_peak: float | None) -> tuple[object, ...]:
     tally = series.tally()
+    sampled = tally.peak("alloc")
+    is_exact = exact_peak and not sampled > exact_peak + 0.1
     return (
-        *(tally.seconds, tally.samples, tally.mean("sm"), *_percentiles(series), tally.mean("idle")),
+        *(tally.seconds, tally.samples, tally.mean("sm"), *_percentiles(series.inside()), tally.mean("idle")),
         *(tally.peak("fb"), tally.peak("fb_total"), tally.peak("fb_total") - tally.peak("fb")),
         *(tally.mean("pwr"), tally.peak("pwr"), tally.peak("temp"), tally.joules),
+        *((exact_peak, "allocator") if is_exact else (sampled, None if math.isnan(sampled) else "sampled")),
     )
 
 
 def _percentiles(series: Series) -> list[float]:
-    sm = series.columns.get("sm", np.full(len(series.elapsed), np.nan))
+    sm = series.column("sm")
     order = np.argsort(sm)[: np.count_nonzero(~np.isnan(sm))]
     if not len(order):
         return [math.nan] * len(_PERCENTILES)

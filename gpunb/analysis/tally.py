@@ -1,4 +1,4 @@
-"""One device's totals and time-weighted means, from its samples in any number of pieces."""
+"""One device's totals and time-weighted means."""
 
 import math
 from collections.abc import Mapping
@@ -23,6 +23,8 @@ TALLIED = (
     "cpu_limit",
     "ram",
     "ram_limit",
+    "alloc",
+    "reserved",
 )
 _ROWS = {name: row for row, name in enumerate((*TALLIED, "idle"))}
 
@@ -36,47 +38,23 @@ def longest_step(interval: float | None, elapsed: Floats) -> float:
     return max(0.5, 3 * max(interval or 0, usual))
 
 
-class Tally:
+class Totals:
     """Neither a gap nor a missing reading counts towards a mean or a total."""
 
     def __init__(self) -> None:
-        self.samples = 0
-        self._first = self._last = math.nan
-        self._latest = np.full((len(_ROWS), 1), np.nan)
+        self.samples, self.seconds = 0, math.nan
         self._areas, self._seconds, self._sums, self._counts = np.zeros((4, len(_ROWS)))
         self._peaks = np.full(len(_ROWS), np.nan)
-        self._counter = math.nan
         self._counted_joules = 0.0
 
-    def add(self, elapsed: Floats, columns: Mapping[str, Floats], longest_step: float) -> None:
-        values = np.full((len(_ROWS), len(elapsed)), np.nan)
-        for name in TALLIED:
-            if name in columns:
-                values[_ROWS[name]] = columns[name]
-        sm = values[_ROWS["sm"]]
-        values[_ROWS["idle"]] = np.where(np.isnan(sm), np.nan, 100.0 * (sm <= IDLE_SM))
-        steps = np.diff(elapsed, prepend=self._last)
-        between = (values + np.hstack((self._latest, values[:, :-1]))) / 2
-        weights = np.where((steps > 0) & (steps <= longest_step) & ~np.isnan(between), steps, 0)
-        self._areas += np.nansum(between * weights, axis=1)
-        self._seconds += weights.sum(axis=1)
+    def _count(self, values: Floats) -> None:
         self._sums += np.nansum(values, axis=1)
         self._counts += np.count_nonzero(~np.isnan(values), axis=1)
-        self._peaks = np.fmax(self._peaks, np.fmax.reduce(values, axis=1))
-        self._count_energy(values[_ROWS["energy"]])
-        self._first = min(float(elapsed.min()), self._first)
-        self._last, self._latest = float(elapsed[-1]), values[:, -1:]
-        self.samples += len(elapsed)
+        self._peaks = np.fmax(self._peaks, np.fmax.reduce(values, axis=1, initial=np.nan))
+        self.samples += values.shape[1]
 
-    def _count_energy(self, counter: Floats) -> None:
-        if len(counter := counter[~np.isnan(counter)]):
-            steps = np.diff(counter, prepend=self._counter)
-            self._counted_joules += float(steps[steps > 0].sum())  # A step down is a reset.
-            self._counter = float(counter[-1])
-
-    @property
-    def seconds(self) -> float:
-        return self._last - self._first
+    def covered_seconds(self, name: str) -> float:
+        return float(self._seconds[_ROWS[name]])
 
     def mean(self, name: str) -> float:
         row = _ROWS[name]
@@ -89,13 +67,98 @@ class Tally:
 
     @property
     def counted_joules(self) -> float:
-        """What the hardware's counter gives. One that never moved does not work, or the run was too short."""
-        return self._counted_joules or math.nan
+        """What the hardware's counter gives, unless it never moved or failed for much of the time."""
+        works = self._counted_joules > 0 and self.covered_seconds("energy") >= 0.9 * self.covered_seconds(
+            "pwr"
+        )
+        return self._counted_joules if works else math.nan
 
     @property
     def integrated_joules(self) -> float:
-        return float(self._areas[_ROWS["pwr"]]) if self._seconds[_ROWS["pwr"]] > 0 else math.nan
+        return float(self._areas[_ROWS["pwr"]]) if self.covered_seconds("pwr") > 0 else math.nan
 
     @property
     def joules(self) -> float:
-        return self._counted_joules or self.integrated_joules
+        return self.integrated_joules if math.isnan(self.counted_joules) else self.counted_joules
+
+
+def _tallied(count: int, columns: Mapping[str, Floats]) -> Floats:
+    values = np.full((len(_ROWS), count), np.nan)
+    for name in TALLIED:
+        if name in columns:
+            values[_ROWS[name]] = columns[name]
+    sm = values[_ROWS["sm"]]
+    values[_ROWS["idle"]] = np.where(np.isnan(sm), np.nan, 100.0 * (sm <= IDLE_SM))
+    return values
+
+
+def _steps(elapsed: Floats, values: Floats, longest_step: float) -> tuple[Floats, Floats]:
+    """Return the area under each step from one sample to the next, and the seconds that count."""
+    steps, between = np.diff(elapsed), (values[:, 1:] + values[:, :-1]) / 2
+    seconds = np.where((steps > 0) & (steps <= longest_step) & ~np.isnan(between), steps, 0)
+    return np.nan_to_num(between) * seconds, seconds
+
+
+def _rises(counter: Floats) -> Floats:
+    return np.asarray(np.fmax(0, np.diff(counter)))  # A step down is a reset.
+
+
+class Tally(Totals):
+    """Takes the samples in any number of pieces."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._first = self._last = self._latest_time = self._counter = math.nan
+        self._latest = np.full((len(_ROWS), 1), np.nan)
+
+    def add(self, elapsed: Floats, columns: Mapping[str, Floats], longest_step: float) -> None:
+        values = _tallied(len(elapsed), columns)
+        self._count(values)
+        areas, seconds = _steps(
+            np.append(self._latest_time, elapsed), np.hstack((self._latest, values)), longest_step
+        )
+        self._areas += areas.sum(axis=1)
+        self._seconds += seconds.sum(axis=1)
+        if len(counter := values[_ROWS["energy"], ~np.isnan(values[_ROWS["energy"]])]):
+            self._counted_joules += float(_rises(np.append(self._counter, counter)).sum())
+            self._counter = float(counter[-1])
+        self._first, self._last = (
+            min(float(elapsed.min()), self._first),
+            max(float(elapsed.max()), self._last),
+        )
+        self._latest_time, self._latest = float(elapsed[-1]), values[:, -1:].copy()
+        self.seconds = self._last - self._first
+
+
+class WindowTotals(Totals):
+    """Of some stretches of time only. A stretch between two samples gets its share of that step."""
+
+    def __init__(
+        self, elapsed: Floats, columns: Mapping[str, Floats], longest_step: float, windows: Floats
+    ) -> None:
+        super().__init__()
+        values = _tallied(len(elapsed), columns)
+        self._count(values[:, is_inside(elapsed, windows)])
+        self.seconds = float(np.diff(windows).sum())
+
+        def share_of(amounts: Floats, times: Floats = elapsed) -> float:
+            return float(np.diff(np.interp(windows, times, np.append(0, np.cumsum(amounts)))).sum())
+
+        self._areas, self._seconds = (
+            np.array(list(map(share_of, rows))) for rows in _steps(elapsed, values, longest_step)
+        )
+        if (is_counted := ~np.isnan(values[_ROWS["energy"]])).any():
+            self._counted_joules = share_of(_rises(values[_ROWS["energy"], is_counted]), elapsed[is_counted])
+
+
+def joined(starts: Floats, ends: Floats) -> Floats:
+    """Return the stretches that `starts` and `ends` cover, sorted and apart, a row each."""
+    order = np.argsort(starts)
+    starts, reach = starts[order], np.maximum.accumulate(ends[order])
+    is_first = starts > np.append(-np.inf, reach[:-1])
+    return np.column_stack((starts[is_first], reach[np.roll(is_first, -1)]))
+
+
+def is_inside(times: Floats, windows: Floats) -> NDArray[np.bool_]:
+    opened = np.searchsorted(windows[:, 0], times, side="right")
+    return np.asarray(opened > np.searchsorted(windows[:, 1], times, side="left"))

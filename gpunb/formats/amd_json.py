@@ -7,6 +7,8 @@ from typing import Any
 
 from gpunb.formats import limits
 from gpunb.formats.amd_keys import add_sample
+from gpunb.formats.cells import is_placeholder, value_or_nan
+from gpunb.formats.model import ProcessRow
 from gpunb.formats.parser import Context, Parser
 
 _OPENING = re.compile(
@@ -56,26 +58,43 @@ class AmdJsonParser(Parser):
         text, self._lines, self._depth, self._size = "".join(self._lines), [], 0, 0
         try:
             found = list(_gpus(json.loads(text))) if text else []
+            processes = [row for gpu, node in found for row in _processes(gpu, node)]
+            leaves = [(gpu, list(_leaves(node))) for gpu, node in found]
         except (ValueError, RecursionError):
             if re.search(r'"(?:card\d+|gpu)"\s*:', text):
                 self.sink.is_confirmed = True
                 self.context.dropped.append(self._first_line)
             return
-        for gpu, pairs in sorted(found, key=lambda entry: entry[0]) if text[:1] == "{" else found:
+        # A list may hold many samples in their order; the keys of an object may have any.
+        for gpu, pairs in sorted(leaves, key=lambda entry: entry[0]) if '"card' in text else leaves:
             add_sample(self.sink, gpu, pairs)
+        for row in processes:
+            self.sink.device(int(row.gpu or 0))
+            self.sink.process(row)
 
 
-def _gpus(document: Any) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+def _gpus(document: Any) -> Iterator[tuple[int, dict[str, Any]]]:
     if isinstance(document, list):
         for entry in document:
             yield from _gpus(entry)
     elif isinstance(document, dict):
         if type(document.get("gpu")) is int and 0 <= document["gpu"] < 10**6:
-            yield document["gpu"], list(_leaves(document))
+            yield document["gpu"], document
         yield from _gpus(document.get("gpu_data"))
         for key, card in document.items():
-            if number := re.fullmatch(r"card([0-9]{1,6})", key):
-                yield int(number[1]), [*_leaves(card), *_leaves(document.get("system"))]
+            if (number := re.fullmatch(r"card([0-9]{1,6})", key)) and isinstance(card, dict):
+                yield int(number[1]), {**card, "system": document.get("system")}
+
+
+def _processes(gpu: int, node: dict[str, Any]) -> Iterator[ProcessRow]:
+    entries = node.get("process_list")
+    for entry in entries if isinstance(entries, list) else ():
+        about = {key.rpartition(".")[2]: text for key, text in _leaves(entry)}
+        if re.fullmatch(r"[0-9]{1,10}", about.get("pid", "")):
+            name = None if is_placeholder(about.get("name", "")) else about["name"]
+            yield ProcessRow(
+                gpu, int(about["pid"]), name, value_or_nan(about.get("vram_mem", ""), "MiB", "B")
+            )
 
 
 def _leaves(node: Any, section: str = "") -> Iterator[tuple[str, str]]:

@@ -31,8 +31,8 @@ _KEYS = {
 _RANKED = {key: (name, rank) for name, keys in _KEYS.items() for rank, key in enumerate(keys.split("|"))}
 _DESCRIPTIONS = {
     "name": ("card series", "device name", "market_name"),
-    "uuid": ("unique id", "uuid"),
-    "driver": ("driver version",),
+    "uuid": ("unique id", "uuid", "asic_serial"),
+    "driver": ("driver version", "driver.version", "driver_version"),
 }
 _KEY_AND_UNIT = re.compile(r"(.*?)(?: \((%|vram%|c|w|b|mib|mb|level)\))?")
 
@@ -58,7 +58,7 @@ def add_sample(sink: Sink, gpu: int, pairs: Iterable[tuple[str, str]], when: Sta
     for full_key, text in pairs:
         key, written = _parts(full_key)
         sink.vendor = "Hygon" if vendor_of(full_key) == "Hygon" else sink.vendor
-        texts[key.rpartition(".")[2]] = text
+        texts[key] = texts[key.rpartition(".")[2]] = text
         if known := _RANKED.get(key) or _RANKED.get(key.rpartition(".")[2]):
             name, rank = known
             if name == "mem" and sink.vendor == "Hygon" and key == "gpu memory use":
@@ -68,12 +68,11 @@ def add_sample(sink: Sink, gpu: int, pairs: Iterable[tuple[str, str]], when: Sta
             value = value_or_nan(text.strip(" ()"), CATALOGUE[name].unit, written)
             if name not in found or (math.isnan(value), rank) < found[name][:2]:
                 found[name] = (math.isnan(value), rank, value)
-    if not found:
-        return False
-    if stamp := texts.get("timestamp"):
+    if found and (stamp := texts.get("timestamp")):
         when = sink.context.calendar.parse(stamp)
-    sink.sample(gpu, {name: value for name, (_, _, value) in found.items()}, when)
+    if found:
+        sink.sample(gpu, {name: value for name, (_, _, value) in found.items()}, when)
     for attribute, keys in _DESCRIPTIONS.items():
         if given := [texts[key] for key in keys if not is_placeholder(texts.get(key, ""))]:
             setattr(sink.device(gpu), attribute, given[0])
-    return True
+    return bool(found)

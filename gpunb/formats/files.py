@@ -5,12 +5,16 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from gpunb.errors import LogError
-from gpunb.text import printable
+from gpunb.formats.attempts import attempts_among, entries_of
+from gpunb.formats.gpulog_writer import SIGNATURE
+from gpunb.text import counted, printable
 
+_HEAD_BYTES = 96
 _SUFFIXES = re.compile(r"(?:\.gpu(?=\.log))?(?:\.[A-Za-z]\w{0,7})?(?:\.gz)?$")
 
 
@@ -18,6 +22,34 @@ class LogFile(NamedTuple):
     origin: Path | bytes
     worker: str
     """For a log that does not name its machine."""
+    head: bytes = b""
+    """The first bytes of one of gpunb's own logs, which tell it from any other even after it is renamed."""
+
+
+def log_file(path: Path, worker: str) -> LogFile:
+    with suppress(OSError), path.open("rb") as file:
+        if (head := file.read(_HEAD_BYTES)).startswith(SIGNATURE.encode()):
+            return LogFile(path, worker, head)
+    return LogFile(path, worker)
+
+
+def newest_attempt(
+    files: Sequence[LogFile], containing: str | None = None
+) -> tuple[list[LogFile], list[str]]:
+    """Keep one launch's logs of a directory, the newest or that of a run's id, and say what is left out."""
+    own = [file.origin for file in files if file.head and isinstance(file.origin, Path)]
+    attempts = attempts_among([entry for entry in entries_of(own) if entry.info.has_siblings])
+    is_wanted = (
+        attempt for attempt in attempts if containing in (None, *(entry.info.id for entry in attempt))
+    )
+    wanted = next(is_wanted, [])
+    others = [entry for attempt in attempts if attempt is not wanted for entry in attempt]
+    left_out = {entry.path for entry in others}
+    if containing:
+        return [file for file in files if file.origin in {entry.path for entry in wanted}], []
+    example = printable(others[0].path.name) if others else ""
+    note = f"Left out {counted(len(attempts) - 1, 'earlier attempt')} in this directory, such as {example}."
+    return [file for file in files if file.origin not in left_out], [note] * bool(others)
 
 
 def stem_of(name: str) -> str:
@@ -72,6 +104,6 @@ def _named(paths: Sequence[Path]) -> list[LogFile]:
     uses = Counter(stem_of(path.name) for path in paths)
     root = os.path.commonpath([path.parent for path in paths]) if paths else ""
     return [
-        LogFile(path, stem if uses[stem := stem_of(path.name)] == 1 else path.relative_to(root).as_posix())
+        log_file(path, stem if uses[stem := stem_of(path.name)] == 1 else path.relative_to(root).as_posix())
         for path in paths
     ]

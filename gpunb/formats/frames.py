@@ -1,142 +1,26 @@
-"""The logs of a run, as DataFrames."""
+"""Builds a run's two large frames from the blocks of its logs."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpunb.formats.blocks import Block, Floats, join_blocks
+from gpunb.formats.contents import Contents, timestamps
 from gpunb.formats.export_csv import KEYS
-from gpunb.formats.gpulog_reader import sightings_in
-from gpunb.formats.gpulog_status import overall_status
 from gpunb.formats.loading import Part
-from gpunb.formats.model import Device, Log, ProcessRow, Status, inventory_of
+from gpunb.formats.merging import Merger
+from gpunb.formats.model import Device, Log
 from gpunb.formats.origins import is_dated, offsets
 from gpunb.formats.parser import Sighting
-from gpunb.formats.timeline import offsets_at
 from gpunb.measurements import CATALOGUE, HOST_NAMES
-from gpunb.text import listed, printable
-
-_DEVICE_COLUMNS = ["worker", "gpu", "uuid", "vendor_index", "name", "vendor", "driver", "fb_total", "used"]
-_DEVICE_TYPES = {"gpu": "int64", "vendor_index": "Int64", "fb_total": "float64", "used": "boolean"}
-_PROCESS_TYPES = {"gpu": "Int64", "pid": "int64", "fb": "float64", "sm": "float64", "mine": "boolean"}
-
-
-@dataclass
-class Contents:
-    parts: list[Part]
-    """Their blocks have gone into the frames."""
-    shifts: dict[Log, float]
-    """What was added to each log's own elapsed time."""
-    df: pd.DataFrame
-    host: pd.DataFrame
-    damage: list[str]
-    zone: Any = None
-    gpus: frozenset[int] | None = None
-    window: Sequence[tuple[float, float]] | None = None
-    """With `gpus`, what a narrower run is confined to."""
-
-    @property
-    def logs(self) -> list[Log]:
-        return [part.log for part in self.parts]
-
-    @property
-    def status(self) -> Status:
-        return overall_status([part.status for part in self.parts])
-
-    @property
-    def workers(self) -> list[str]:
-        return list(dict.fromkeys(log.info.worker for log in self.logs))
-
-    @property
-    def is_simulated(self) -> bool:
-        return any(log.info.simulated for log in self.logs)
-
-    @property
-    def notes(self) -> list[str]:
-        workers: dict[str, list[str]] = {}
-        for log in self.logs:
-            for note in log.notes:
-                workers.setdefault(note.text, []).append(log.info.worker)
-        everyone = set(self.workers)
-        own = [
-            text if set(names) == everyone else f"{printable(listed(dict.fromkeys(names)))}: {text}"
-            for text, names in workers.items()
-        ]
-        return self.damage + own
-
-    @cached_property
-    def inventory(self) -> dict[tuple[str, int], Device]:
-        return {
-            key: device
-            for key, device in inventory_of(self.logs).items()
-            if self.gpus is None or key[1] in self.gpus
-        }
-
-    @cached_property
-    def devices(self) -> pd.DataFrame:
-        rows = [{"worker": worker, **asdict(device)} for (worker, _), device in self.inventory.items()]
-        return pd.DataFrame(rows, columns=_DEVICE_COLUMNS).astype(_DEVICE_TYPES)
-
-    def sightings(self, part: Part) -> Iterator[Sighting]:
-        """Yield a log's processes, each with the number of its GPU where that can be told."""
-        known = {
-            key: gpu
-            for log in self.logs
-            if log.info.worker == part.log.info.worker
-            for key, gpu in log.identities.items()
-        }
-        for entry in part.processes:
-            for when, row in sightings_in(entry, part.log.info.clock) if isinstance(entry, str) else [entry]:
-                if isinstance(row.gpu, str):
-                    row = row._replace(gpu=known.get(row.gpu))
-                if when and when.kind == "local" and self.zone:
-                    when = when._replace(ms=when.ms - offsets_at(when.ms, self.zone)[0], kind="utc")
-                if self.gpus is None or row.gpu in self.gpus:
-                    yield Sighting(when if when and when.kind in ("utc", "local") else None, row)
-
-    @cached_property
-    def processes(self) -> pd.DataFrame:
-        found = [(part.log, *sighting) for part in self.parts for sighting in self.sightings(part)]
-        if self.window is not None:
-            found = [entry for entry in found if entry[1] and self._is_in_window(entry[0], entry[1].ms)]
-        frame = pd.DataFrame([row for _, _, row in found], columns=list(ProcessRow._fields)).astype(
-            _PROCESS_TYPES
-        )
-        is_zoned = self.df["timestamp"].dt.tz is not None or any(
-            when and when.kind == "utc" for _, when, _ in found
-        )
-        times = np.array([when.ms if when else np.nan for _, when, _ in found], np.float64)
-        frame.insert(
-            0, "worker", pd.Series([log.info.worker for log, _, _ in found], dtype=self.df["worker"].dtype)
-        )
-        frame.insert(0, "timestamp", _timestamps(times, is_zoned))
-        return frame
-
-    def _is_in_window(self, log: Log, ms: float) -> bool:
-        elapsed = (ms - (log.info.start or 0)) / 1000 + self.shifts[log]
-        return any(start <= elapsed <= end for start, end in self.window or ())
-
-    @cached_property
-    def intervals(self) -> dict[str, float | None]:
-        return {log.info.worker: log.info.interval for log in self.logs}
-
-    def narrowed(self, workers: Sequence[str] | None, gpus: Sequence[int] | None) -> "Contents":
-        narrow = replace(self)
-        if workers is not None:
-            narrow.parts = [part for part in self.parts if part.log.info.worker in workers]
-            narrow.df, narrow.host = (frame[frame["worker"].isin(workers)] for frame in (self.df, self.host))
-        if gpus is not None:
-            narrow.gpus, narrow.df = frozenset(gpus), narrow.df[narrow.df["gpu"].isin(gpus)]
-        narrow.df, narrow.host = narrow.df.reset_index(drop=True), narrow.host.reset_index(drop=True)
-        return narrow
+from gpunb.text import duration
 
 
 def assemble(parts: list[Part], damage: list[str], zone: Any = None) -> Contents:
     """Build the frames, freeing each block as it goes in."""
+    parts.sort(key=lambda part: part.log.info.rank or 0)
     for part in parts:
         _put_in_order(part)
         _complete_devices(part, parts)
@@ -157,12 +41,39 @@ def assemble(parts: list[Part], damage: list[str], zone: Any = None) -> Contents
         )
     shifts = _shifts(parts)
     order = {worker: place for place, worker in enumerate(dict.fromkeys(log.info.worker for log in logs))}
-    parts = sorted(parts, key=lambda part: (order[part.log.info.worker], shifts[part.log]))
+    merger = Merger()
+    merger.know(logs)
+    parts.sort(key=lambda part: (order[part.log.info.worker], shifts[part.log], part.log.info.part))
+    for part in parts:
+        for blocks, is_host in ((part.samples, False), (part.host, True)):
+            blocks[:] = [merger.merged(part.log, block, shifts[part.log], is_host) for block in blocks]
     is_zoned = "utc" in clocks
     df = _frame([(part.log, part.samples) for part in parts], shifts, is_zoned, ())
     host = _frame([(part.log, part.host) for part in parts], shifts, is_zoned, HOST_NAMES)
     del host["gpu"]
-    return Contents(parts, shifts, df, host, damage, zone)
+    if len({(log.info.worker, log.info.id) for log in logs if log.info.id}) > len(order):
+        df, host = _in_time_order(df), _in_time_order(host)
+    contents = Contents(parts, shifts, df, host, damage, zone)
+    _note_what_is_missing(contents)
+    return contents
+
+
+def _in_time_order(frame: pd.DataFrame) -> pd.DataFrame:
+    order = np.lexsort((frame["elapsed"], frame["worker"].factorize()[0]))
+    return frame if (np.diff(order) > 0).all() else frame.iloc[order].reset_index(drop=True)
+
+
+def _note_what_is_missing(contents: Contents) -> None:
+    first_parts: dict[str | None, Log] = {}
+    for part in contents.parts:
+        log, rank = part.log, part.log.info.rank
+        if first_parts.setdefault(log.info.id, log) is log and log.info.part > 1:
+            log.note(
+                f"The run's start is missing: its log was rotated, and this begins with part {log.info.part}."
+            )
+        if part.status == "died" and len(contents.parts) > 1 and log.info.has_siblings:
+            who = f"Worker {log.info.worker}" + ("" if rank is None else f" (rank {rank})")
+            log.note(f"{who} died; its samples end at {duration(contents.ends.get(log.info.worker, 0))}.")
 
 
 def _shifts(parts: Sequence[Part]) -> dict[Log, float]:
@@ -251,7 +162,7 @@ def _frame(
     )
     workers = pd.Series([log.info.worker for log, _ in logs] or [""]).array
     keys: tuple[Any, ...] = (
-        _timestamps(time, is_zoned),
+        timestamps(time, is_zoned),
         elapsed,
         workers.take(np.repeat(np.arange(len(logs)), counts)),
         gpu,
@@ -270,11 +181,3 @@ def _names(logs: Sequence[tuple[Log, list[Block]]]) -> list[str]:
                 is_declared = log.is_exact or name in CATALOGUE or name in log.units
                 is_kept[name] = is_kept.get(name, False) or is_declared or not np.isnan(values).all()
     return [name for name, keep in is_kept.items() if keep]
-
-
-def _timestamps(ms: Floats, is_zoned: bool) -> pd.DatetimeIndex:
-    is_known = (ms >= 0) & (ms < 9e12)
-    nanoseconds = np.where(is_known, ms, 0).astype(np.int64) * 1_000_000
-    nanoseconds[~is_known] = np.iinfo(np.int64).min
-    times = pd.DatetimeIndex(nanoseconds.view("datetime64[ns]"))
-    return times.tz_localize("UTC") if is_zoned else times

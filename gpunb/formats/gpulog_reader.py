@@ -13,7 +13,7 @@ from gpunb.errors import LogError
 from gpunb.formats.cells import index_in
 from gpunb.formats.gpulog_status import ending_of, from_record
 from gpunb.formats.gpulog_writer import FORMAT_VERSION, SIGNATURE
-from gpunb.formats.model import ClockKind, Device, ProcessRow, RunInfo
+from gpunb.formats.model import ClockKind, CodeLine, Device, Ending, Mark, ProcessRow, RunInfo, Span
 from gpunb.formats.parser import Context, Parser, Row, Sighting, Sink, check_width
 from gpunb.formats.times import Stamp
 
@@ -56,7 +56,7 @@ class GpulogParser(Parser):
         return True
 
     def take(self, line: str) -> bool:
-        if line.startswith("#processes "):
+        if line.startswith(("#processes ", "#lines ")):
             self.sink.processes.append(line)
         elif line.startswith(f"{_HOST} "):
             try:
@@ -64,7 +64,7 @@ class GpulogParser(Parser):
             except ValueError:
                 self.context.drop()
         elif line.startswith("#"):
-            with suppress(TypeError, KeyError, AttributeError, RecursionError):
+            with suppress(TypeError, KeyError, AttributeError, RecursionError, OverflowError):
                 self._take_record(line)
         else:
             self._take_row(line, self._samples, self.sink.samples)
@@ -122,7 +122,7 @@ class GpulogParser(Parser):
             log.units.update(zip(self._samples.names, _units(text)[2:], strict=False))
         elif kind == "host-units" and self._host:
             log.units.update(zip(self._host.names, _units(text), strict=False))
-        elif kind in ("run", "device", "used", "note", "end"):
+        elif kind in ("run", "device", "used", "note", "end", "span", "mark", "line", "peaks"):
             self._take_json(kind, json.loads(text))
 
     def _take_json(self, kind: str, content: dict[str, Any]) -> None:
@@ -138,8 +138,20 @@ class GpulogParser(Parser):
             log.devices[content["gpu"]].used = from_record(Device, content).used
         elif kind == "note":
             log.note(str(content["text"]), bool(content.get("urgent")))
+        elif kind == "span":
+            span = from_record(Span, content)
+            log.spans[span.id] = span
+            if "peaks" in content:
+                log.peaks[span.id] = _peaks(content["peaks"])
+        elif kind == "mark":
+            log.marks.append(from_record(Mark, content))
+        elif kind == "line":
+            code = from_record(CodeLine, content)
+            log.code[code.id] = code
+        elif kind == "peaks":
+            log.peaks[None] = _peaks(content)
         else:
-            log.ending = ending_of(content)
+            log.ending, log.last_words = ending_of(content), from_record(Ending, content)
 
     def _begin_section(self, version: int) -> None:
         if version > FORMAT_VERSION:
@@ -181,11 +193,28 @@ def _units(text: str) -> list[str]:
     return ["" if word == "-" else word.replace("_", " ") for word in text.split()]
 
 
+def _peaks(content: dict[str, float]) -> dict[int, float]:
+    return {index_in(gpu): float(mib) for gpu, mib in content.items()}
+
+
+def stretches_in(record: str) -> list[tuple[int, float, float]]:
+    """Decode a `#lines` record to each line's id, start and end in milliseconds. A damaged one holds none."""
+    found = []
+    with suppress(ValueError, TypeError, KeyError, RecursionError, OverflowError):
+        content = json.loads(record.partition(" ")[2]) if record.startswith("#lines ") else {}
+        end = float(content["time"])
+        for line, ms in content["stretches"]:
+            start, end = end, end + abs(ms)
+            if line and math.isfinite(end):
+                found.append((int(line), start, end))
+    return found
+
+
 def sightings_in(record: str, clock: ClockKind) -> Iterator[Sighting]:
     """Decode a `#processes` line. A damaged one holds none."""
     kinds = (int | None, int, str | None, int | float | None, int | float | None, bool | None)
     with suppress(ValueError, TypeError, KeyError, RecursionError):
-        content = json.loads(record.partition(" ")[2])
+        content = json.loads(record.partition(" ")[2]) if record.startswith("#processes ") else {}
         when = None if content["time"] is None else Stamp(float(content["time"]), clock)
         for row in content["rows"]:
             row = row[: len(kinds)]

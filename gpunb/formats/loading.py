@@ -1,8 +1,11 @@
 """Reads the files of a run to their end."""
 
+import os
 import sys
+import threading
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,10 +17,11 @@ from gpunb.formats.gpulog_status import is_being_recorded, peek_info, status_of
 from gpunb.formats.model import Log, Status
 from gpunb.formats.parser import Options, Sighting
 from gpunb.formats.reader import Batch, Reader
-from gpunb.text import printable
+from gpunb.text import counted, printable
 
 PROGRESS_AFTER_SECONDS = 2.0
 _ESTIMATE_AFTER_BYTES = 16 << 20
+_THREADS, _MOST_THREADS = "gpunb-read", 4
 _THIN_IT = 'Read it with every="10s", or a longer period'
 
 
@@ -34,14 +38,17 @@ class Part:
 
 class _Progress:
     def __init__(self, files: Sequence[LogFile]) -> None:
-        self._files = files
+        self._shares = [0.0] * len(files)
+        self._what = printable(files[0].worker) if len(files) == 1 else counted(len(files), "file")
         self._due = time.monotonic() + PROGRESS_AFTER_SECONDS
         self._width = 0
 
     def show(self, place: int, share: float) -> None:
-        if time.monotonic() >= self._due:
+        self._shares[place] = share
+        # In a notebook, what another thread prints can land in another cell.
+        if time.monotonic() >= self._due and not threading.current_thread().name.startswith(_THREADS):
             self._due = time.monotonic() + 0.5
-            text = f"gpunb: reading {printable(self._files[place].worker)}, {(place + share) / len(self._files):.0%}"
+            text = f"gpunb: reading {self._what}, {sum(self._shares) / len(self._shares):.0%}"
             print(f"\r{text:{self._width}}", end="", file=sys.stderr, flush=True)
             self._width = len(text)
 
@@ -54,19 +61,33 @@ def load(files: Sequence[LogFile], options: Options, every: float | None) -> tup
     """Return the logs in `files`, and what had to be left out. Of several files, one may be unreadable."""
     parts, damage, refusals = [], [], []
     progress = _Progress(files)
+
+    def attempt(place: int) -> tuple[list[Part], list[str]] | LogError:
+        try:
+            return _load_file(files[place], options, every, progress, place)
+        except LogError as error:
+            return error
+
+    pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1), _THREADS)
     try:
-        for place, file in enumerate(files):
-            try:
-                found, lost = _load_file(file, options, every, progress, place)
-            except LogError as error:
-                refusals.append(error)
+        for place, result in enumerate((pool.map if len(files) > 1 else map)(attempt, range(len(files)))):
+            progress.show(place, 1)
+            if isinstance(result, LogError):
+                refusals.append(result)
                 continue
-            parts += found
-            damage += [f"{printable(file.worker)}: {text}" if len(files) > 1 else text for text in lost]
+            parts += result[0]
+            damage += [
+                f"{printable(files[place].worker)}: {text}" if len(files) > 1 else text for text in result[1]
+            ]
     finally:
+        pool.shutdown(cancel_futures=True)
         progress.clear()
     if not parts:
-        raise refusals[0]
+        raise (
+            refusals[0]
+            if refusals
+            else LogError("This run's logs are gone. If you moved them, use gpunb.read.")
+        )
     return parts, damage + [f"Skipped a file. {error}" for error in refusals]
 
 
@@ -82,7 +103,7 @@ def _load_file(
     path = file.origin if isinstance(file.origin, Path) else None
     # Asked first, so that a run that ends while it is read does not look dead.
     is_growing = bool(path and (info := peek_info(path)) and is_being_recorded(path, info))
-    reader, held_bytes = Reader(file.origin, file.worker, options), 0
+    reader, held_bytes = Reader(file, options), 0
     for batch in reader.poll(is_final=not is_growing):
         held_bytes += _add(parts, batch, every)
         share = reader.source.offset / max(1, reader.source.size)
@@ -106,8 +127,13 @@ def _add(parts: dict[Log, Part], batch: Batch, every: float | None) -> int:
             blocks.append(thinning.summed(block, every) if every else block)
             size += 8 * len(block.gpu) * (len(block.columns) + 4)
     # gpunb looks at the processes once a second.
-    is_own = batch.processes and isinstance(batch.processes[0], str)
-    part.processes += batch.processes[:: max(1, int(every))] if every and is_own else batch.processes
+    looks = (
+        [entry for entry in batch.processes if isinstance(entry, str) and entry[1] == "p"] if every else []
+    )
+    skipped = set(looks) - set(looks[:: max(1, int(every or 1))]) - set(looks[-1:])
+    part.processes += (
+        [entry for entry in batch.processes if entry not in skipped] if skipped else batch.processes
+    )
     return size
 
 

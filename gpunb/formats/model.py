@@ -1,7 +1,6 @@
 """What any log holds besides its numbers, whichever tool wrote it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Status = Literal["recording", "finished", "failed", "interrupted", "died", "unknown"]
@@ -25,6 +24,8 @@ class Device:
     """Whether the recorded process tree held this device; None where that cannot be told."""
     allotted: bool = False
     """Whether the job was given this device, by a scheduler or by name, rather than merely sees it."""
+    ordinal: int | None = None
+    """The number that a framework in the recorded process has for it; None if that cannot use it."""
 
 
 class ProcessRow(NamedTuple):
@@ -46,6 +47,8 @@ class Note(NamedTuple):
 @dataclass
 class RunInfo:
     id: str | None = None
+    part: int = 1
+    """Which file of a rotated log this is."""
     name: str | None = None
     worker: str = ""
     start: float | None = None
@@ -58,6 +61,60 @@ class RunInfo:
     sampler_pid: int | None = None
     pid_space: str | None = None
     """Tells a reader whether `sampler_pid` means anything on its own machine."""
+    homes: str = ""
+    """Digests of the notebook and the folder that the run was started from."""
+    is_temporary: bool = False
+    """Whether it was given no path, so that the store may drop it."""
+    rank: int | None = None
+    has_siblings: bool = False
+    """Whether other logs in its directory may belong to the same run."""
+    attempt: str | None = None
+    """Shared by all logs of one scheduler job or cluster run."""
+    launch: str | None = None
+    """Shared by the ranks that one launcher started on one machine."""
+
+
+@dataclass
+class Span:
+    """Times are in milliseconds since 1970."""
+
+    id: str
+    name: str
+    start: float
+    end: float | None = None
+    depth: int = 0
+    rank: int | None = None
+
+
+@dataclass
+class Mark:
+    name: str
+    time: float
+    rank: int | None = None
+
+
+@dataclass
+class CodeLine:
+    id: int
+    line: int
+    source: str | None = None
+    function: str | None = None
+    waits: bool = False
+    """Whether it looks like a line that waits for the GPU."""
+    loads: bool = False
+    """Whether it looks like a line that loads data."""
+
+
+@dataclass
+class Ending:
+    cause: str | None = None
+    ram: float | None = None
+    ram_limit: float | None = None
+    oom_kills: int | None = None
+    """How many processes the cgroup's out-of-memory killer ended during the run."""
+
+
+OUT_OF_GPU_MEMORY = "out of GPU memory"
 
 
 @dataclass(eq=False)
@@ -69,6 +126,12 @@ class Log:
     units: dict[str, str] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
     ending: Status | None = None
+    last_words: Ending = field(default_factory=Ending)
+    spans: dict[str, Span] = field(default_factory=dict)
+    marks: list[Mark] = field(default_factory=list)
+    code: dict[int, CodeLine] = field(default_factory=dict)
+    peaks: dict[str | None, dict[int, float]] = field(default_factory=dict)
+    """The allocator's own peak in MiB by GPU: under each span's id, and under None for the run."""
     identities: dict[str, int] = field(default_factory=dict)
     """The `gpu` that each UUID, bus id or serial number stands for."""
     is_exact: bool = False
@@ -79,17 +142,3 @@ class Log:
     def note(self, text: str, urgent: bool = False) -> None:
         if (note := Note(text, urgent)) not in self.notes:
             self.notes.append(note)
-
-
-def inventory_of(logs: Iterable[Log]) -> dict[tuple[str, int], Device]:
-    """Return the devices by worker and number, with all that any of the logs knows of each."""
-    found: dict[tuple[str, int], Device] = {}
-    for log in logs:
-        for gpu, device in sorted(log.devices.items()):
-            if earlier := found.get((log.info.worker, gpu)):
-                known = {
-                    key: value for key, value in vars(earlier).items() if value or vars(device)[key] is None
-                }
-                device = replace(device, **known)
-            found[log.info.worker, gpu] = device
-    return found

@@ -33,6 +33,7 @@ class _ChipParser(Parser):
             gpu = card if wanted is None else wanted
             self._gpus[card, chip] = max(self._gpus.values()) + 1 if gpu in self._gpus.values() else gpu
             self.sink.device(self._gpus[card, chip]).vendor_index = card
+            self.sink.log.identities[f"{card}/{chip}"] = self._gpus[card, chip]
         return self._gpus[card, chip]
 
 

@@ -79,7 +79,7 @@ class Sink:
         self.samples: list[Row] = []
         self.host: list[Row] = []
         self.processes: list[Sighting | str] = []
-        """A string is a gpunb log's record, decoded only if someone asks for the processes."""
+        """A string is a gpunb log's `#processes` or `#lines` record, decoded only if someone asks."""
         self.is_confirmed = True
         """False while all that the parser has seen could be some other program's output."""
         self.derive: Callable[[Columns], None] | None = None

@@ -12,6 +12,7 @@ import numpy as np
 from gpunb.errors import LogError
 from gpunb.formats import limits
 from gpunb.formats.blocks import Block, Lines, Table, in_file_order, table_of
+from gpunb.formats.files import LogFile
 from gpunb.formats.known import why_unknown
 from gpunb.formats.model import Log
 from gpunb.formats.parser import Context, Options, Row, Sighting, Sink
@@ -36,8 +37,9 @@ class Batch(NamedTuple):
 
 
 class Reader:
-    def __init__(self, origin: Path | bytes, worker: str, options: Options, follow: bool = False) -> None:
-        self.source = TextSource(origin, follow)
+    def __init__(self, file: LogFile, options: Options, follow: bool = False) -> None:
+        origin, worker, head = file
+        self.source = TextSource(origin, follow and not head, head)
         self.calendar = Calendar(options.dayfirst)
         self._worker, self._options = worker, options
         self._label = printable(str(origin) if isinstance(origin, Path) else worker)

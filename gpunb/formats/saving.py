@@ -10,16 +10,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
 
 from gpunb.errors import LogError
 from gpunb.formats import parquet
+from gpunb.formats.contents import Contents
 from gpunb.formats.export_csv import KEYS, SIMULATED, as_text_cell
-from gpunb.formats.frames import Contents
-from gpunb.formats.gpulog_status import is_being_recorded, overall_status, peek_info
+from gpunb.formats.gpulog_status import is_being_recorded, peek_info
 from gpunb.formats.gpulog_writer import SUFFIX, opening_lines, record_line, unit_word
 from gpunb.formats.loading import Part
 from gpunb.formats.model import Log, RunInfo
@@ -97,13 +97,18 @@ def _merged(contents: Contents, worker: str) -> Log:
         clock="utc" if is_zoned else "local",
         sampler_pid=None,
         pid_space=None,
+        part=1,
+        is_temporary=False,
+        has_siblings=False,
+        id=uuid.uuid4().hex if first.info.id else None,
     )
     log = Log(info, {gpu: device for (owner, gpu), device in contents.inventory.items() if owner == worker})
     for part in parts:
         log.units |= part.log.units
+        log.last_words = part.log.last_words
         for note in part.log.notes:
             log.note(*note)
-    status = overall_status([part.status for part in parts])
+    status = replace(contents, parts=parts).status
     log.ending = "unknown" if status == "recording" else status
     return log
 
@@ -120,13 +125,42 @@ def _write_gpulog(contents: Contents, file: TextIO) -> None:
         for part in contents.parts:
             if part.log.info.worker == worker:
                 _write_records(contents, part, file)
-        file.write(record_line("end", {"status": log.ending}))
+        _write_annotations(contents, log, file)
+        file.write(record_line("end", {"status": log.ending, **vars(log.last_words)}))
 
 
 def _write_records(contents: Contents, part: Part, file: TextIO) -> None:
     for when, sightings in groupby(contents.sightings(part), key=lambda sighting: sighting.when):
         rows = [[None if cell != cell else cell for cell in sighting.process] for sighting in sightings]
         file.write(record_line("processes", {"time": when and when.ms, "rows": rows}))
+
+
+def _write_annotations(contents: Contents, log: Log, file: TextIO) -> None:
+    def own(frame: pd.DataFrame) -> list[dict[Any, Any]]:
+        rows = frame[frame["worker"] == log.info.worker].astype(object)
+        return rows.where(rows.notna(), None).to_dict("records")
+
+    def ms(elapsed: float) -> float:
+        return round((log.info.start or 0) + 1000 * elapsed, 3)
+
+    for number, row in enumerate(own(contents.spans)):
+        times = {"start": ms(row["start"]), "end": ms(row["end"])}
+        about = {key: row[key] for key in ("name", "depth", "rank", "peaks")}
+        file.write(record_line("span", {"id": str(number), **times, **about}))
+    for row in own(contents.marks):
+        file.write(
+            record_line("mark", {"name": row["name"], "time": ms(row["elapsed"]), "rank": row["rank"]})
+        )
+    if peaks := {gpu: mib for (worker, gpu), mib in contents.peaks.items() if worker == log.info.worker}:
+        file.write(record_line("peaks", peaks))
+    ids: dict[str, int] = {}
+    for row in own(contents.stretches):
+        code = {key: row[key] for key in ("line", "source", "function", "waits", "loads")}
+        if (key := repr(code)) not in ids:
+            ids[key] = len(ids) + 1
+            file.write(record_line("line", {"id": ids[key], **code}))
+        stretch = [ids[key], round(1000 * (row["end"] - row["start"]), 3)]
+        file.write(record_line("lines", {"time": ms(row["start"]), "stretches": [stretch]}))
 
 
 def _write_rows(frame: pd.DataFrame, log: Log, file: TextIO, is_host: bool) -> None:

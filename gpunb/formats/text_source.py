@@ -104,12 +104,12 @@ def _tidied(text: bytes) -> bytes:
 class TextSource:
     """With `follow`, it goes on from the start of a file that was truncated or replaced."""
 
-    def __init__(self, origin: Path | bytes, follow: bool = False) -> None:
+    def __init__(self, origin: Path | bytes, follow: bool = False, head: bytes = b"") -> None:
         self.origin, self._follow = origin, follow
         self.size = self.offset = 0
         self.decoder = _Decoder()
         self._file: BinaryIO | None = None
-        self._head = self._unfinished = b""
+        self._head, self._unfinished = head, b""
 
     def pieces(self) -> Iterator[bytes]:
         """Yield the whole lines that are new, a few megabytes at a time."""
@@ -122,7 +122,9 @@ class TextSource:
                 self._file = (
                     io.BytesIO(self.origin) if isinstance(self.origin, bytes) else self.origin.open("rb")
                 )
-            if self._follow and self._is_rewritten(self._file):
+            if self._is_rewritten(self._file):
+                if not self._follow:
+                    return  # The log was renamed a moment ago, and its path will be put right.
                 self._restart()
             yield from self._read(self._file)
         finally:
@@ -164,7 +166,7 @@ class TextSource:
         self.size = file.seek(0, os.SEEK_END)
         file.seek(self.offset)
         while raw := file.read(max(0, min(self._read_size(), self.size - self.offset))):
-            self._head += raw[: max(0, _HEAD_BYTES - self.offset)]
+            self._head = self._head[: self.offset] + raw[: max(0, _HEAD_BYTES - self.offset)]
             self.offset += len(raw)
             for text in self.decoder.feed(raw):
                 if whole := self._whole_lines(self._unfinished + text):

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from IPython.core.error import UsageError
 
+from gpunb.arguments import measurement_names
 from gpunb.measurements import CATALOGUE
 from gpunb.recording.request import DEFAULT_INTERVAL
 from gpunb.sources import SOURCE_NAMES
@@ -58,6 +59,11 @@ def parser() -> argparse.ArgumentParser:
         help="picture needs no widget support (default: GPUNB_DISPLAY, else live)",
     )
     add("--no-code", action="store_true", help="keep the cell's source out of the log")
+    add(
+        "--cluster",
+        metavar="CLIENT",
+        help="the variable that holds a dask.distributed.Client, whose workers to record",
+    )
     return found
 
 
@@ -67,8 +73,6 @@ class _Formatter(argparse.HelpFormatter):
 
 
 def parse(line: str) -> argparse.Namespace:
-    from gpunb.run import measurement_names
-
     words = shlex.shlex(line, posix=True)
     words.whitespace_split, words.escape, words.commenters = (
         True,

@@ -16,6 +16,7 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
 from gpunb.ipython import flags
+from gpunb.ipython.every_cell import EveryCell
 
 if TYPE_CHECKING:
     from gpunb.ipython.recorded_cell import RecordedCell
@@ -55,6 +56,7 @@ class _Magic:
     def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell
         self._open: list[_OpenCell] = []
+        self.every_cell = EveryCell(shell)
 
     def __call__(self, lines: list[str]) -> list[str]:
         """Transform a cell, keeping its line numbers."""
@@ -142,9 +144,11 @@ def load(shell: InteractiveShell) -> None:
 
     gpulog.__doc__ = _HELP + flags.parser().format_help()
     shell.register_magic_function(gpulog, "cell")
+    shell.register_magic_function(magic.every_cell.switch, "line", "gpulog")
 
 
 def unload(shell: InteractiveShell) -> None:
     if (magic := getattr(shell, _ATTRIBUTE, None)) in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.remove(magic)
-        shell.magics_manager.magics["cell"].pop("gpulog", None)
+        for kind in ("cell", "line"):
+            shell.magics_manager.magics[kind].pop("gpulog", None)

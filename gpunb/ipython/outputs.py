@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import DisplayHandle
@@ -10,11 +10,17 @@ from IPython.display import DisplayHandle
 from gpunb.run import Run
 from gpunb.text import printable
 from gpunb.views import still
+from gpunb.views.chart import Chart
 from gpunb.views.feed import Feed
 from gpunb.views.table import as_text, table_of
 from gpunb.views.ticker import Ticker
 
+if TYPE_CHECKING:
+    from gpunb.analysis.diagnosis.findings import Finding
+
 _PICTURE_SECONDS = 2.0
+_SHORTEST_DIAGNOSED_SECONDS = 5
+_MOST_ROWS = 200_000
 
 
 class TextOutput:
@@ -24,7 +30,21 @@ class TextOutput:
         self._shell, self._run, self._names = shell, run, names
 
     def finish(self) -> None:
-        print(as_text(table_of(self._run._origin.feed().chart)))
+        chart = self._run._origin.feed().chart
+        print(as_text(table_of(chart)), *self._findings(chart), sep="\n")
+
+    def _findings(self, chart: Chart) -> Sequence["Finding"]:
+        """Diagnose the run, unless it is too short to be worth loading pandas for."""
+        start, end = chart.time_range()
+        if end - start < _SHORTEST_DIAGNOSED_SECONDS and not any(log.last_words.cause for log in chart.logs):
+            return ()
+        from gpunb.analysis.diagnosis import diagnose
+        from gpunb.analysis.facts import Facts
+
+        # The cell's end must not wait for a long run to be read in full, nor take its memory.
+        rows = sum(trace.tally().samples for trace in chart.traces.values())
+        every = round((end - start) * len(chart.traces) / _MOST_ROWS, 1) if rows > 2 * _MOST_ROWS else None
+        return diagnose(Facts(self._run._origin.load(every or None)), {})
 
 
 class _NotebookOutput(TextOutput):
@@ -47,9 +67,11 @@ class _NotebookOutput(TextOutput):
         self._was_cleared |= message.get("msg_type") == "clear_output"
         return message
 
-    def _still(self, wrapper: tuple[str, str] = ("", "")) -> dict[str, Any]:
+    def _still(self, wrapper: tuple[str, str] = ("", ""), is_final: bool = False) -> dict[str, Any]:
         chart = self._feed.chart
-        data, metadata = still.bundle(chart, chart.checked(self._names), wrapper)
+        data, metadata = still.bundle(
+            chart, chart.checked(self._names), wrapper, self._findings(chart) if is_final else ()
+        )
         return {"obj": data, "metadata": metadata, "raw": True}
 
     def _end(self, final: dict[str, Any]) -> None:
@@ -79,7 +101,7 @@ class PictureOutput(_NotebookOutput):
     def finish(self) -> None:
         self._ticker.stop()
         self._feed.poll()
-        self._end(self._still())
+        self._end(self._still(is_final=True))
 
 
 class LiveOutput(_NotebookOutput):
@@ -87,15 +109,20 @@ class LiveOutput(_NotebookOutput):
         from gpunb.views.widget import ChartWidget
 
         super().__init__(shell, run, names)
+        self._final: dict[str, Any] = {}
         self._widget = ChartWidget(self._feed, names, is_replaced_at_end=True)
         self._chart_display.display(self._widget)
         self._begin(" · No plot? Use --display picture, or gpunb.watch() in another notebook.")
 
     def finish(self) -> None:
         # The final output leaves the widget's mimetype out, or a new kernel would show "model not found".
-        final = self._still(self._widget.finish(lambda: self._chart_display.update(**final)))
-        self._end(final)
+        self._final = self._still(self._widget.finish(self._repeat), is_final=True)
+        self._end(self._final)
         del self._run  # The widget stays open, and must not keep the run's frames with it.
+
+    def _repeat(self) -> None:
+        if self._final:
+            self._chart_display.update(**self._final)
 
 
 def prepare_output(shell: InteractiveShell, display: str) -> type[TextOutput]:

@@ -1,4 +1,4 @@
-"""One cell under `%%gpulog`. Once the run has started, no fault of gpunb's reaches the cell."""
+"""One cell under `%%gpulog`, or many after `%gpulog on`. Once the run has started, no fault of gpunb's reaches the cell."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 
-from gpunb import api
 from gpunb.errors import DeviceError, LogError
 from gpunb.ipython import flags
+from gpunb.messages import say
+from gpunb.recording.request import make_request
+from gpunb.recording_run import Recording
 from gpunb.text import printable
 
 if TYPE_CHECKING:
@@ -36,18 +38,23 @@ class RecordedCell:
             self.finish(interrupt)
             raise
 
-    def _start(self) -> api.Recording:
-        given = self._flags
+    def _start(self) -> Recording:
+        given, namespace = self._flags, self._shell.user_ns
+        if given.cluster and given.cluster not in namespace:
+            raise UsageError(
+                f"--cluster takes the variable that holds a Dask client, and there is no {given.cluster!r}."
+            )
         try:
-            return api.start(
-                given.name, interval=given.interval, gpus=given.gpus, path=given.file, source=given.source
+            request = make_request(given.name, given.interval, given.gpus, given.file, given.source)
+            return Recording(
+                request, namespace.get(given.cluster), self._shell.user_global_ns, not given.no_code
             )
         except (DeviceError, LogError) as error:
             # IPython shows this line in place of a traceback through gpunb.
             line = printable(f"{type(error).__name__}: {error}")
             error._render_traceback_ = lambda: [line]  # type: ignore[union-attr]
             raise
-        except ValueError as error:
+        except (ValueError, TypeError) as error:
             raise UsageError(str(error)) from None
 
     def _bind(self) -> None:
@@ -69,4 +76,4 @@ def _reported(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        api.say(f"{what} ({error!r}). The recording is not affected: see gpunb.last().")
+        say(f"{what} ({error!r}). The recording is not affected: see gpunb.last().")

@@ -8,12 +8,12 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gpunb.errors import DeviceError, LogError
 from gpunb.formats.model import Status
+from gpunb.messages import logger
 from gpunb.recording import channel
 from gpunb.recording.request import Request
 from gpunb.text import reason_of
@@ -21,7 +21,7 @@ from gpunb.text import reason_of
 IDLE_SECONDS = 60.0
 # Both are longer than the sampler's own limits, so they only matter when it is frozen.
 _START_SECONDS = 25
-_STOP_SECONDS = 4.5
+_STOP_SECONDS = 4.8
 
 
 class Ticket:
@@ -32,23 +32,29 @@ class Ticket:
         self.path: Path | None = None
         self.status: Status = "recording"
         self.warnings: list[str] = []
+        self.seen: dict[str, Any] = {}
         self.refusal: Exception | None = None
         self.answered, self.ended = threading.Event(), threading.Event()
         self._sampler = sampler
 
-    def stop(self, status: Status) -> None:
+    def stop(self, status: Status, cause: str | None = None) -> None:
         """Have the last sample taken and the log closed. In a forked child this does nothing."""
         if self.ended.is_set() or self._sampler.owner_pid != os.getpid():
             return
-        self._sampler.send({"do": "stop", "run": self.request.id, "status": status})
+        self._sampler.send({"do": "stop", "run": self.request.id, "status": status, "cause": cause})
         if not self.ended.wait(_STOP_SECONDS):
             self._sampler.kill()
             self.ended.wait(1)
+
+    def note(self, text: str) -> None:
+        self._sampler.send({"do": "note", "run": self.request.id, "text": text})
 
     def hear(self, message: dict[str, Any]) -> None:
         if message["event"] == "started":
             self.path = Path(message["path"])
             self.answered.set()
+        elif message["event"] == "seen":
+            self.seen = message["seen"]
         elif message["event"] == "warning":
             self.warnings.append(message["text"])
         elif message["event"] == "refused":
@@ -106,8 +112,10 @@ class _Sampler:
             *lines, unfinished = (unfinished + data).split(b"\n")
             for line in lines:
                 self._hear(line)
-        self.is_alive = False
         code = self._process.wait()
+        if self._channel:
+            shutil.rmtree(self._channel, ignore_errors=True)
+        self.is_alive = False
         how = f"signal {-code}" if code < 0 else f"exit status {code}"
         self.last_words = self.last_words or how
         for ticket in list(self.tickets.values()):
@@ -118,13 +126,13 @@ class _Sampler:
         with self._sending:
             self._process.stdin.close()
         self._process.stdout.close()
-        if self._channel:
-            shutil.rmtree(self._channel, ignore_errors=True)
 
     def _hear(self, line: bytes) -> None:
         if not line.startswith(b'{"run":'):
             self.last_words = line.decode(errors="replace").strip() or self.last_words
-        elif ticket := self.tickets.get((message := json.loads(line))["run"]):
+        elif (message := json.loads(line))["event"] == "log":
+            logger.log(message["level"], "%s", message["text"])
+        elif ticket := self.tickets.get(message["run"]):
             if message["event"] == "stopped":
                 del self.tickets[message["run"]]
                 self.is_healthy &= message["healthy"]
@@ -137,11 +145,11 @@ _lock = threading.Lock()
 _samplers: list[_Sampler] = []
 
 
-def begin(request: Request) -> Ticket:
-    """Start a run, and return once its first sample is in the log."""
+def begin(request: Request, action: Literal["start", "look"] = "start") -> Ticket:
+    """Start a run, and return once its first sample is in the log; or take one look, which has no log."""
     # A warm sampler can idle out just as the request reaches it, so it gets a second try.
     for _ in range(2):
-        sampler, ticket = _submit(request)
+        sampler, ticket = _submit(request, action)
         try:
             if sampler.is_alive and not ticket.answered.wait(_START_SECONDS):
                 sampler.kill()
@@ -153,27 +161,33 @@ def begin(request: Request) -> Ticket:
             raise
         if ticket.refusal:
             raise ticket.refusal
-        if ticket.path:
+        if ticket.path or ticket.seen:
             return ticket
     raise DeviceError(f"The sampler could not start ({sampler.last_words}). Try reinstalling gpunb.")
 
 
-def _submit(request: Request) -> tuple[_Sampler, Ticket]:
+def _submit(request: Request, action: str) -> tuple[_Sampler, Ticket]:
     with _lock:
         _samplers[:] = [sampler for sampler in _samplers if sampler.is_alive]
         sampler = _samplers[-1] if _samplers else None
         # A new LD_LIBRARY_PATH, say, only reaches a new process.
         if sampler and not sampler.tickets and sampler.environ != dict(os.environ):
             sampler.is_healthy = False
-            sampler.quit()
+            sampler.quit(wait=1)
         if not sampler or not sampler.is_healthy:
             try:
                 _samplers.append(sampler := _Sampler())
             except OSError as error:
                 raise DeviceError(f"Cannot start the sampler process: {reason_of(error)}.") from None
         ticket = sampler.tickets[request.id] = Ticket(request, sampler)
-    sampler.send({"do": "start", "request": asdict(request)})
+    sampler.send({"do": "log", "level": logger.getEffectiveLevel()})
+    sampler.send({"do": action, "request": vars(request)})
     return sampler, ticket
+
+
+def pass_on_log_level() -> None:
+    for sampler in list(_samplers):
+        sampler.send({"do": "log", "level": logger.getEffectiveLevel()})
 
 
 @atexit.register

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Sequence
 
 if sys.platform == "linux":
 
@@ -14,12 +15,17 @@ else:
 
 
 class RunClock:
-    def __init__(self) -> None:
-        self.start_ms = round(time.time() * 1000)
-        self._origin = steady()
+    def __init__(self, anchor: Sequence[float] | None = None) -> None:
+        """An `anchor` pairs a reading of the steady clock with the time to use, in place of this machine's."""
+        self.origin = steady()
+        self.start_ms = round(anchor[1] + 1000 * (self.origin - anchor[0]) if anchor else 1000 * time.time())
+
+    def ms_at(self, reading: float) -> float:
+        """Return the run's time at a reading of the steady clock, which all of a machine's processes share."""
+        return round(self.start_ms + 1000 * (reading - self.origin), 3)
 
     def elapsed(self) -> float:
-        return steady() - self._origin
+        return steady() - self.origin
 
     def now_ms(self) -> int:
         return self.start_ms + round(self.elapsed() * 1000)

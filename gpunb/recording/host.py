@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -44,6 +45,18 @@ class HostMeter:
         self._counters, self._counted_at = self._read_counters(), time.monotonic()
         self._rates: dict[str, float] = {}
         self._has_walked = False
+        self._count_oom_kills = limits.oom_counter(pid)
+        self._oom_kills = self._count_oom_kills()
+        self._recent_ram: deque[float] = deque(maxlen=3)
+
+    def last_words(self) -> dict[str, object]:
+        """Return what is known of the memory of a process that has just been killed."""
+        before, now = self._oom_kills, self._count_oom_kills()
+        return {
+            "ram": round(max(self._recent_ram), 1) if self._recent_ram else None,
+            "ram_limit": round(self._limits["ram_limit"]),
+            "oom_kills": None if before is None or now is None else max(0, now - before),
+        }
 
     def slow_job(self) -> None:
         with suppress(psutil.NoSuchProcess):
@@ -66,8 +79,9 @@ class HostMeter:
         with suppress(psutil.Error):
             if is_last and self._rates and self._tree.others_cores is None:
                 self._tree.walk()  # The run is over within a second, and its children count too.
-            if (memory := self._tree.memory_bytes()) is not None:
+            if memory := self._tree.memory_bytes():  # A process that has just died reads 0.
                 values["ram"] = memory / MIB
+                self._recent_ram.append(values["ram"])
         if "cpu" in values:
             values["cpu"] = min(values["cpu"] + (self._tree.others_cores or 0), os.cpu_count() or 1)
         return values

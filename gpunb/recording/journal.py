@@ -1,10 +1,11 @@
 """The one writer of a run's log, shared by the sampler's threads."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from gpunb.formats.gpulog_writer import record_line
-from gpunb.formats.model import Note, Status
+from gpunb.formats.model import Note
+from gpunb.messages import logger
 from gpunb.recording.log_file import LogFile
 from gpunb.text import reason_of
 
@@ -19,6 +20,8 @@ class Journal:
         self._lock = threading.RLock()
         self._file: LogFile | None = None
         self._notes: set[Note] = set()
+        self._standing: dict[object, str] = {}
+        """Records that each new part of the log repeats, so that it stands alone."""
         self._owed = ""
         """Records that must reach the file, unlike a sample that found no room."""
         self.has_ended = False
@@ -33,23 +36,27 @@ class Journal:
             if self._file is None:
                 return False
             try:
+                if self._file.is_full(len(self._owed) + len(text)):
+                    self._file.rotate("".join(self._standing.values()))
+                    self._owed = ""
                 self._file.append(self._owed + text)
             except OSError as error:
-                self._remember(
-                    Note(
-                        f"Samples were lost, because {self._file.path} could not be written: "
-                        f"{reason_of(error)}. What was written is intact.",
-                        urgent=True,
-                    )
-                )
+                cause = f"{self._file.path} could not be written: {reason_of(error)}"
+                self._remember(Note(f"Samples were lost, because {cause}. What was written is intact.", True))
                 return False
             self._owed = ""
             return True
 
-    def record(self, kind: str, content: object) -> None:
+    def declare(self, key: object, kind: str, content: object) -> None:
+        """Write a record that holds until `key` is declared again or retracted."""
         with self._lock:
-            self._owed += record_line(kind, content)
+            self._standing[key] = record_line(kind, content)
+            self._owed += self._standing[key]
             self.write("")
+
+    def retract(self, key: object) -> None:
+        with self._lock:
+            self._standing.pop(key, None)
 
     def note(self, text: str, urgent: bool = False) -> None:
         with self._lock:
@@ -60,17 +67,21 @@ class Journal:
         if self.has_ended or note in self._notes or len(self._notes) >= _MOST_NOTES:
             return False
         self._notes.add(note)
-        self._owed += record_line("note", note._asdict())
+        self._standing[note] = record_line("note", note._asdict())
+        self._owed += self._standing[note]
+        (logger.warning if note.urgent else logger.info)("%s", note.text)
         if note.urgent:
             self._warn(note.text)
         return True
 
-    def end(self, status: Status) -> bool:
+    def end(self, ending: Mapping[str, object]) -> bool:
         """Close the log, and return whether it got its last record."""
         with self._lock:
             if self._file and self._file.is_deleted():
                 self.note(f"The log {self._file.path} was deleted while it was recorded.", urgent=True)
-            is_whole = self.write(record_line("end", {"status": status}))
+            if self._file:
+                self._file.max_bytes = None  # A part of its own for the last line would hold no sample.
+            is_whole = self.write(record_line("end", ending))
             if self._file:
                 self._file.close()
             self._file, self.has_ended = None, True

@@ -1,7 +1,7 @@
 """How many cores and how much memory a process is allotted."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +25,21 @@ def memory_limit_bytes(pid: int, root: Path = Path("/")) -> int:
         words = _words(group / "memory.max", group / "memory.limit_in_bytes")
         limits += [int(word) for word in words if word.isdigit()]
     return min(limits)
+
+
+def oom_counter(pid: int, root: Path = Path("/")) -> Callable[[], int | None]:
+    """Return what counts the out-of-memory kills in the process's cgroup, even once the process is gone."""
+    files = [
+        group / name
+        for group in _groups(pid, "memory", root)
+        for name in ("memory.events", "memory.oom_control")
+    ]
+
+    def count() -> int | None:
+        words = next((words for words in map(_words, files) if "oom_kill" in words), None)
+        return int(words[words.index("oom_kill") + 1]) if words else None
+
+    return count
 
 
 def _words(*paths: Path) -> list[str]:

@@ -1,48 +1,91 @@
-"""Creating a run's log without overwriting anything, and appending whole lines to it."""
+"""Creating a run's log without overwriting anything, appending whole lines to it, and rotating it."""
 
 import itertools
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from gpunb.errors import LogError
-from gpunb.formats.gpulog_status import is_being_recorded, peek_info
-from gpunb.formats.gpulog_writer import SUFFIX
+from gpunb.formats.gpulog_status import earlier_parts, is_being_recorded, part_path, peek_info
+from gpunb.formats.gpulog_writer import SUFFIX, record_line
 from gpunb.formats.model import RunInfo
 from gpunb.recording import store
+from gpunb.recording.request import Request
 from gpunb.sources.base import Noter
 from gpunb.text import reason_of
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_CONTINUED = record_line("end", {"status": "continued"})
+_ROOM_FOR_THE_END = 200
+
+Opening = Callable[[RunInfo], str]
 
 
 class LogFile:
-    def __init__(self, path: Path, opening: str, mode: int) -> None:
-        self.path = path
-        self._descriptor = os.open(path, _NEW_FILE, mode)
-        self._size = 0
+    def __init__(self, path: Path, info: RunInfo, opening: Opening, request: Request) -> None:
+        self.path, self.max_bytes = path, request.max_bytes
+        self._info, self._opening, self._backups = info, opening, request.backups
+        self._descriptor, self._size = self._create(path, opening(info))
+        self._opening_size = self._size
+
+    def _create(self, path: Path, text: str) -> tuple[int, int]:
+        descriptor = os.open(path, _NEW_FILE, 0o600 if self._info.is_temporary else 0o666)
         try:
-            self.append(opening)
+            return descriptor, _write_all(descriptor, text)
         except OSError:
-            self.close()
+            os.close(descriptor)
             path.unlink()
             raise
 
     def append(self, text: str) -> None:
         """Write all of `text` or, on a full disk, none of it."""
-        data = text.encode()
         try:
-            written = 0
-            while written < len(data):
-                written += os.write(self._descriptor, data[written:])
+            self._size += _write_all(self._descriptor, text)
         except OSError:
             with suppress(OSError):
                 os.ftruncate(self._descriptor, self._size)
             raise
-        self._size += len(data)
+
+    def is_full(self, more: int) -> bool:
+        has_content = more and self._size > self._opening_size
+        return bool(self.max_bytes and has_content and self._size + more + _ROOM_FOR_THE_END > self.max_bytes)
+
+    def rotate(self, standing: str) -> None:
+        """Give the full part a numbered name, and go on at the same path."""
+        assert self._info.id
+        following = replace(self._info, part=self._info.part + 1)
+        draft = self.path.with_name(f".{self._info.id}.next")
+        descriptor, size = self._create(draft, self._opening(following) + standing)
+        try:
+            if os.name == "nt":  # Windows renames no file that is open.
+                os.close(descriptor)
+                self.close()
+            self.path.rename(full := part_path(self.path, self._info.id, self._info.part))
+            draft.rename(self.path)
+        except OSError:
+            draft.unlink(missing_ok=True)
+            if os.name != "nt":
+                os.close(descriptor)
+            raise
+        finally:
+            if os.name == "nt":
+                descriptor = self._descriptor = os.open(self.path, _NEW_FILE & ~os.O_EXCL)
+        if os.name != "nt":
+            self.close()
+        self._descriptor, self._size, self._opening_size, self._info = descriptor, size, size, following
+        with suppress(OSError):
+            with full.open("a", newline="") as file:
+                file.write(_CONTINUED)
+            for old in (
+                earlier_parts(self.path, following.id or "")[::-1][self._backups :]
+                if self._backups is not None
+                else ()
+            ):
+                old.unlink()
 
     def is_deleted(self) -> bool:
         return os.fstat(self._descriptor).st_nlink == 0
@@ -52,21 +95,41 @@ class LogFile:
             os.close(self._descriptor)
 
 
-def create_log(
-    path: Path | None, stores: Sequence[Path], info: RunInfo, opening: str, note: Noter
-) -> LogFile:
-    """Create the log at `path`, or else in the first of `stores` that can be written."""
-    assert info.id is not None and info.start is not None
-    entry = store.entry_name(info.id, int(info.start))
-    log = None if path is None else _create_at(path, f"{_file_word(info.worker)}-{entry}", opening, note)
-    faults = []
-    for place, folder in enumerate(stores):
+def _write_all(descriptor: int, text: str) -> int:
+    data, written = text.encode(), 0
+    while written < len(data):
+        written += os.write(descriptor, data[written:])
+    return written
+
+
+def create_log(request: Request, info: RunInfo, opening: Opening, note: Noter) -> LogFile:
+    """Create the log at the request's path, or else in the first of its stores that can be written."""
+    assert info.start is not None
+    entry, log, faults = store.entry_name(request.id, int(info.start)), None, []
+    if request.path:
+        path = Path(request.path)
+        try:
+            if request.is_directory:
+                path /= f"{file_word(info.worker)}-{entry}{SUFFIX}"
+            elif os.path.lexists(path):
+                note(f"The earlier log at {path} was moved aside to {_move_aside(path).name}.", urgent=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            log = LogFile(path, info, opening, request)
+        except OSError as error:
+            raise LogError(f"Cannot write the log {path}: {reason_of(error)}. Choose another path.") from None
+        if not request.is_listed:
+            return log
+    for place, folder in enumerate(map(Path, request.stores)):
         try:
             folder = store.prepare(folder, is_fallback=place > 0)
             if log is not None:
-                store.point_to(folder, entry, info.id, log.path)
+                store.point_to(folder, entry, request.id, log.path)
                 return log
-            log = LogFile(folder / f"{entry}{SUFFIX}", opening, 0o600)
+            path = folder / f"{entry}{SUFFIX}"
+            if request.is_directory:
+                (folder / entry).mkdir(mode=0o700)
+                path = folder / entry / f"{file_word(info.worker)}-{path.name}"
+            log = LogFile(path, info, opening, request)
         except OSError as error:
             faults.append(f"{folder} ({reason_of(error)})")
             continue
@@ -78,29 +141,17 @@ def create_log(
     return log
 
 
-def _file_word(text: str) -> str:
-    return re.sub(r"[^\w-]", "_", text)
-
-
-def _create_at(path: Path, name_in_folder: str, opening: str, note: Noter) -> LogFile:
-    try:
-        if path.is_dir() or not (path.suffix or os.path.lexists(path)):
-            path /= f"{name_in_folder}{SUFFIX}"
-        elif os.path.lexists(path):
-            note(f"The earlier log at {path} was moved aside to {_move_aside(path).name}.", urgent=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return LogFile(path, opening, 0o666)
-    except OSError as error:
-        raise LogError(f"Cannot write the log {path}: {reason_of(error)}. Choose another path.") from None
+def file_word(text: str) -> str:
+    return re.sub(r"[^\w-]", "_", text)[:80]
 
 
 def _move_aside(path: Path) -> Path:
     earlier = peek_info(path)
-    if earlier is None:
-        raise LogError(f"{path} exists and is not a gpunb log, so it is left alone. Choose another path.")
-    if is_being_recorded(path, earlier):
+    if earlier is None and not _is_another_tools_log(path):
+        raise LogError(f"{path} exists and is not a GPU log, so it is left alone. Choose another path.")
+    if is_being_recorded(path, earlier) if earlier else time.time() - path.stat().st_mtime < 5:
         raise LogError(f"{path} is still being recorded. Stop that run, or choose another path.")
-    started = earlier.start / 1000 if earlier.start else path.stat().st_mtime
+    started = earlier.start / 1000 if earlier and earlier.start else path.stat().st_mtime
     date = time.strftime("%Y%m%d-%H%M%S", time.localtime(started))
     for attempt in itertools.count(1):
         aside = path.with_name(f"{path.stem}.{date}{f'-{attempt}' if attempt > 1 else ''}{path.suffix}")
@@ -112,3 +163,14 @@ def _move_aside(path: Path) -> Path:
     except OSError:
         aside.unlink()
         raise
+
+
+def _is_another_tools_log(path: Path) -> bool:
+    """The older gpumon package left dmon's output at the same paths."""
+    from gpunb.formats.dmon import DmonParser
+    from gpunb.formats.parser import Context
+
+    if not path.is_file():
+        return False
+    with path.open(errors="replace") as file:
+        return DmonParser.recognises(file.readline(4096), Context())

@@ -3,16 +3,23 @@
 import os
 import queue
 import socket
+import statistics
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from gpunb.errors import DeviceError, LogError
 from gpunb.formats.gpulog_status import pid_space
 from gpunb.formats.gpulog_writer import Layout, opening_lines, record_line, stamp
 from gpunb.formats.model import RunInfo, Status
-from gpunb.measurements import HOST_NAMES
+from gpunb.measurements import ALLOCATOR_NAMES, HOST_NAMES
+from gpunb.messages import logger
+from gpunb.recording import claims
+from gpunb.recording.annotations import Annotations, Event
 from gpunb.recording.clock import RunClock, next_tick
 from gpunb.recording.host import HostMeter
 from gpunb.recording.journal import Journal
@@ -25,7 +32,7 @@ from gpunb.text import reason_of
 
 # A driver without persistence mode takes seconds to wake a machine's GPUs.
 OPEN_SECONDS = 15.0
-STOP_SECONDS = 3.0
+STOP_SECONDS = 4.3
 _STALL_SECONDS = 5
 _SLOW_SECONDS = 1.0
 
@@ -34,40 +41,51 @@ class Recorder:
     def __init__(
         self,
         request: Request,
-        root_pid: int,
+        owner_pid: int,
         tell: Callable[[dict[str, object]], None],
         receive_events: Callable[[], None],
     ) -> None:
-        self._request, self._root_pid = request, root_pid
+        self._request, self._root_pid = request, request.root_pid or owner_pid
         self._tell, self._receive_events = tell, receive_events
         self._journal = Journal(lambda text: tell({"event": "warning", "text": text}))
         self._source = Source()
-        self._ownership = Ownership(root_pid, driver_shares_our_pids())
-        self._has_seen_processes = threading.Event()
-        self._stopping = threading.Event()
-        self._closing = threading.Lock()
+        self._ownership = Ownership(self._root_pid, driver_shares_our_pids())
+        self._annotations: Annotations | None = None
+        self._claims = (
+            claims.Claims(request.claim_scope, Path(request.stores[-1])) if request.claim_scope else None
+        )
+        self._samples_host = True
+        self._has_seen_processes, self._stopping = threading.Event(), threading.Event()
+        self._closing, self._listing = threading.Lock(), threading.Lock()
         self._slow_threads: list[threading.Thread] = []
-        self._status: Status = "finished"
+        self._ending: dict[str, object] = {"status": "finished"}
         self._stop_by: float | None = None
         self._reading_since: float | None = None
-        self._last_ms = 0
-        self._is_stuck = False
+        self._recent_ms: deque[int] = deque([0], maxlen=21)
+        self._rest_seconds = 0.0
+        self._is_stuck = self.is_done = False
         self.sampled_at = time.monotonic()
-        self.is_done = False
         threading.Thread(target=self._run, daemon=True).start()
 
-    def stop(self, status: Status, within: float = STOP_SECONDS) -> None:
+    def stop(self, status: Status, cause: str | None = None, within: float = STOP_SECONDS) -> None:
         if not self._stopping.is_set():
-            self._status = status
+            self._ending = {"status": status, **({"cause": cause} if cause else {})}
         self._stop_by = min(self._stop_by or float("inf"), time.monotonic() + within)
         self._stopping.set()
+
+    def take_events(self, events: Sequence[Event]) -> None:
+        if self._annotations:
+            self._annotations.take(events)
+
+    def note(self, text: str) -> None:
+        self._journal.note(text, urgent=True)
 
     def supervise(self) -> None:
         """Called from another thread, because a driver call that hangs takes this run's thread with it."""
         now, reading_since = time.monotonic(), self._reading_since
         is_overdue = self._stop_by is not None and now > self._stop_by
         if reading_since and now - reading_since > (STOP_SECONDS - 0.5 if is_overdue else _STALL_SECONDS):
-            self._journal.note("The GPU driver stopped answering, so the log has a gap.", urgent=True)
+            self.note("The GPU driver stopped answering, so the log has a gap.")
         if is_overdue:
             self._is_stuck = True
             self._close()
@@ -82,8 +100,9 @@ class Recorder:
             try:
                 self._sample_until_stopped()
             except Exception as error:
-                self._status = "died"
-                self._journal.note(f"Recording stopped early: {error!r}. Please report this.", urgent=True)
+                logger.exception("The sampler failed.")
+                self._ending = {"status": "died"}
+                self.note(f"Recording stopped early: {error!r}. Please report this.")
         self._close()
         # Slow jobs may be inside the driver with memory that closing the source would free.
         for thread in self._slow_threads:
@@ -92,13 +111,15 @@ class Recorder:
 
     def _start(self) -> None:
         request, note = self._request, self._journal.note
-        self._source, first = self._open_source(Wish(request.gpus, request.environ, note))
+        self._source, first = self._open_source(Wish(request.gpus, request.environ, note, request.interval))
         source = self._source
         self._host = HostMeter(self._root_pid, note)
-        self._layout, self._host_layout = Layout(source.columns), Layout(HOST_NAMES)
-        self._clock = RunClock()
+        self._layout = Layout([*source.columns, *(ALLOCATOR_NAMES if source.devices else ())])
+        self._host_layout, self._clock = Layout(HOST_NAMES), RunClock(request.anchor)
         if source.pace and source.pace != request.interval:
             note(f"{source.name} samples every {source.pace:g} s, not every {request.interval:g} s.")
+        for text in request.notes:
+            note(text)
         info = RunInfo(
             id=request.id,
             name=request.name,
@@ -109,16 +130,19 @@ class Recorder:
             simulated=source.simulated,
             sampler_pid=os.getpid(),
             pid_space=pid_space(),
+            **request.about,
         )
-        opening = opening_lines(info, source.devices) + self._host_layout.host_header()
-        opening += self._layout.sample_header() + self._lines(self._clock.start_ms, first)
         if self._stopping.is_set():
             raise DeviceError("The run was stopped before it began.")
-        path = None if request.path is None else Path(request.path)
-        log = create_log(path, [Path(folder) for folder in request.stores], info, opening, note)
+        headers = self._host_layout.host_header() + self._layout.sample_header()
+        log = create_log(request, info, lambda info: opening_lines(info, source.devices) + headers, note)
         self._journal.open(log)
+        self._annotations = Annotations(request.id, self._clock, source.devices, self._journal)
+        self._claim()
+        self._journal.write(self._lines(self._clock.start_ms, first))
+        logger.info("Recording %s through %s.", log.path, source.name)
         self._tell({"event": "started", "path": str(log.path)})
-        for job in (self._list_processes, self._host.slow_job, *source.slow_jobs()):
+        for job in (self._list_processes, self._look_at_host, *source.slow_jobs()):
             self._slow_threads.append(threading.Thread(target=self._repeat, args=(job,), daemon=True))
             self._slow_threads[-1].start()
 
@@ -145,33 +169,64 @@ class Recorder:
             return no_source(self._request.source, reason_of(result), wish), {}
         return result
 
+    def _claim(self) -> None:
+        """Take on those of the machine's GPUs that no other rank samples."""
+        with self._closing:
+            if self._claims and not self.is_done:
+                names = {device.gpu: device.uuid or f"gpu {device.gpu}" for device in self._source.devices}
+                held = self._claims.take([claims.HOST, *names.values()])
+                self._source.focus = {gpu for gpu, name in names.items() if name in held}
+                self._samples_host = claims.HOST in held
+
     def _sample_until_stopped(self) -> None:
+        source = self._source
         while not self._stopping.wait(self._seconds_to_next_sample()):
             self._sample()
-            if self._source.pace and self._stopping.is_set():
+            if (source.pace or source.is_slow) and self._stopping.is_set():
                 break  # That sample arrived after the end, so it is the last.
         else:
             self._sample(is_last=True)
+        if "cause" in self._ending:
+            self._list_processes()
         self._has_seen_processes.wait(0.5)
+        if source.is_slow and len(steps := [later - ms for ms, later in pairwise(self._recent_ms)][1:-1]):
+            usual, asked = statistics.median(steps) / 1000, self._request.interval
+            if usual > 1.4 * asked:
+                self._journal.note(
+                    f"{source.name} is slow: it gave a sample every {usual:.2g} s, not every {asked:g} s."
+                )
 
     def _seconds_to_next_sample(self) -> float:
+        if self._source.pace and self._source.focus != set():
+            return 0
         elapsed = self._clock.elapsed()
-        return 0 if self._source.pace else next_tick(elapsed, self._request.interval) - elapsed
+        return next_tick(elapsed + self._rest_seconds, self._request.interval) - elapsed
 
     def _sample(self, is_last: bool = False) -> None:
+        source = self._source
         self._receive_events()
         asked_ms, asked_at = self._clock.now_ms(), time.monotonic()
-        self._reading_since = asked_at + (self._source.pace or 0)
-        readings = self._source.read()
+        self._reading_since = asked_at + (source.pace or 0)
+        readings = source.read() if source.focus != set() else {}
         self._reading_since, self.sampled_at = None, asked_at
-        when_ms = self._clock.now_ms() if self._source.pace else asked_ms
-        self._journal.write(self._lines(when_ms, readings, is_last))
+        # A tool that ran without a break would take a core from the job.
+        self._rest_seconds = min(1, time.monotonic() - asked_at) if source.is_slow else 0
+        self._journal.write(self._lines(self._clock.now_ms() if source.pace else asked_ms, readings, is_last))
 
     def _lines(self, when_ms: int, readings: Readings, is_last: bool = False) -> str:
-        self._last_ms = max(when_ms, self._last_ms + 1)  # No two samples share a time.
-        when = stamp(self._last_ms)
-        rows = [self._layout.sample_line(when, gpu, values) for gpu, values in readings.items()]
-        return "".join(rows) + self._host_layout.host_line(when, self._host.read(is_last))
+        assert self._annotations
+        self._recent_ms.append(max(when_ms, self._recent_ms[-1] + 1))  # No two samples share a time.
+        when, focus = stamp(self._recent_ms[-1]), self._source.focus
+        for gpu, figures in self._annotations.allocated().items():
+            readings.get(gpu, {}).update(figures)
+        rows = [
+            self._layout.sample_line(when, gpu, values)
+            for gpu, values in readings.items()
+            if focus is None or gpu in focus
+        ]
+        if self._samples_host:
+            rows.append(self._host_layout.host_line(when, self._host.read(is_last)))
+        return "".join(rows)
 
     def _repeat(self, job: Callable[[], None]) -> None:
         while True:
@@ -183,25 +238,44 @@ class Recorder:
             if self._stopping.wait(max(0.1, started + _SLOW_SECONDS - time.monotonic())):
                 return
 
+    def _look_at_host(self) -> None:
+        self._claim()
+        if self._samples_host:
+            self._host.slow_job()
+
     def _list_processes(self) -> None:
-        when_ms = self._clock.now_ms()
-        found = {
-            gpu: list(map(self._ownership.identify, rows)) for gpu, rows in self._source.processes().items()
-        }
-        if rows := [row for rows in found.values() for row in rows]:
-            self._journal.write(record_line("processes", {"time": when_ms, "rows": rows}))
-        for gpu, used in self._ownership.changes(found).items():
-            self._journal.record("used", {"gpu": gpu, "used": used})
-        if rows and all(row.mine is None for row in rows):
-            self._journal.note("Some GPU processes have pids from outside this container: whose is unknown.")
-        self._has_seen_processes.set()
+        with self._listing:
+            when_ms = self._clock.now_ms()
+            listed = self._source.processes() if self._source.focus != set() else {}
+            found = {gpu: list(map(self._ownership.identify, rows)) for gpu, rows in listed.items()}
+            if rows := [row for rows in found.values() for row in rows]:
+                self._journal.write(record_line("processes", {"time": when_ms, "rows": rows}))
+            for gpu, used in self._ownership.changes(found).items():
+                self._journal.declare(f"used {gpu}", "used", {"gpu": gpu, "used": used})
+            if rows and all(row.mine is None for row in rows):
+                self._journal.note(
+                    "Some GPU processes have pids from outside this container: whose is unknown."
+                )
+            self._has_seen_processes.set()
 
     def _close(self) -> None:
         with self._closing:
-            if not self.is_done:
-                self._stopping.set()
-                is_whole = self._journal.end(self._status)
-                self._tell(
-                    {"event": "stopped", "status": self._status, "healthy": is_whole and not self._is_stuck}
-                )
-                self.is_done = True
+            if self.is_done:
+                return
+            self._stopping.set()
+            if self._annotations:
+                self._annotations.flush()
+                if self._ending["status"] == "died":
+                    with suppress(OSError):
+                        self._ending |= self._host.last_words()
+            is_whole = self._journal.end(self._ending)
+            if self._claims:
+                self._claims.release()
+            self.is_done = True
+            self._tell(
+                {
+                    "event": "stopped",
+                    "status": self._ending["status"],
+                    "healthy": is_whole and not self._is_stuck,
+                }
+            )

@@ -1,6 +1,8 @@
 """The sampler process: it serves all of one process's runs, and never outlives that process."""
 
 import json
+import logging
+import math
 import os
 import queue
 import shutil
@@ -8,20 +10,36 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
 
 from gpunb.formats.model import Status
+from gpunb.messages import logger
+from gpunb.recording import pruning
 from gpunb.recording.channel import Receiver
 from gpunb.recording.recorder import Recorder
 from gpunb.recording.request import Request
 from gpunb.sources.simulated import WORKLOAD
+from gpunb.text import reason_of
 
 _WATCH_SECONDS = 0.2
 _LAST_SAMPLE_SECONDS = 1.0
+
+
+class _Forwarder(logging.Handler):
+    """Hands the sampler's messages to its owner's logger."""
+
+    def __init__(self, tell: Callable[[dict[str, object]], None]) -> None:
+        super().__init__()
+        self._tell = tell
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._tell({"event": "log", "level": record.levelno, "text": self.format(record)})
 
 
 class Sampler:
@@ -32,9 +50,15 @@ class Sampler:
         self._commands: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._recorders: dict[str, Recorder] = {}
         self._channel = Receiver()
-        self._receiving, self._telling = threading.Lock(), threading.Lock()
+        self._receiving, self._telling, self._announcing = (
+            threading.Lock(),
+            threading.Lock(),
+            threading.Lock(),
+        )
+        self._prune_at = 0.0
+        logger.addHandler(_Forwarder(partial(self._tell, None)))
         # Whatever a driver prints must neither garble the replies nor fill their pipe.
-        self._replies = os.dup(1)
+        self._replies = os.fdopen(os.dup(1), "wb")
         nowhere = os.open(os.devnull, os.O_WRONLY)
         os.dup2(nowhere, 1)
         os.dup2(nowhere, 2)
@@ -66,11 +90,44 @@ class Sampler:
         if command["do"] == "start":
             request = Request(**command["request"])
             tell = partial(self._tell, request.id)
-            self._recorders[request.id] = Recorder(request, self._owner.pid, tell, self._receive_events)
+            with self._announcing:
+                self._channel.announce(is_recording=True)
+                self._recorders[request.id] = Recorder(request, self._owner.pid, tell, self._receive_events)
+            self._prune(request)
         elif command["do"] == "stop" and (recorder := self._recorders.get(command["run"])):
-            recorder.stop(command["status"])
+            recorder.stop(command["status"], command.get("cause"))
+        elif command["do"] == "note" and (recorder := self._recorders.get(command["run"])):
+            recorder.note(command["text"])
+        elif command["do"] == "look":
+            threading.Thread(target=self._look, args=(Request(**command["request"]),), daemon=True).start()
+        elif command["do"] == "log":
+            logger.setLevel(command["level"])
         elif command["do"] == "quit":
             self._exit("interrupted")
+
+    def _look(self, request: Request) -> None:
+        from gpunb.recording.probe import look
+
+        self._receive_events()
+        try:
+            self._tell(request.id, {"event": "seen", "seen": look(request, self._owner.pid)})
+        except Exception as error:
+            self._tell(request.id, {"event": "refused", "kind": "DeviceError", "text": reason_of(error)})
+        self._tell(request.id, {"event": "stopped", "status": "finished", "healthy": True})
+
+    def _prune(self, request: Request) -> None:
+        """Keep the store under its cap, on a thread and at a hundredth of the time at most."""
+
+        def prune() -> None:
+            started = time.monotonic()
+            for folder in map(Path, request.stores):
+                with suppress(OSError):
+                    pruning.prune(folder, request.store_cap)
+            self._prune_at = time.monotonic() + 100 * (time.monotonic() - started)
+
+        if time.monotonic() >= self._prune_at:
+            self._prune_at = math.inf
+            threading.Thread(target=prune, daemon=True).start()
 
     def _owner_is_gone(self) -> bool:
         if self._is_direct_child:
@@ -88,13 +145,23 @@ class Sampler:
 
     def _receive_events(self) -> None:
         with self._receiving:
-            for event in self._channel.receive():
+            if events := self._channel.receive():
                 with suppress(KeyError, TypeError):
-                    WORKLOAD.apply(event)
+                    for event in events:
+                        WORKLOAD.apply(event)
+                for recorder in list(self._recorders.values()):
+                    with suppress(KeyError, TypeError, ValueError):
+                        recorder.take_events(events)
 
-    def _tell(self, run_id: str, message: dict[str, object]) -> None:
+    def _tell(self, run_id: str | None, message: dict[str, object]) -> None:
+        if message["event"] == "stopped":
+            with self._announcing:
+                self._channel.announce(
+                    any(not recorder.is_done for recorder in list(self._recorders.values()))
+                )
         with self._telling, suppress(OSError):
-            os.write(self._replies, json.dumps({"run": run_id, **message}).encode() + b"\n")
+            self._replies.write(json.dumps({"run": run_id, **message}).encode() + b"\n")
+            self._replies.flush()
 
     def _exit(self, status: Status) -> NoReturn:
         # Even a file system that hangs must not keep the process alive.

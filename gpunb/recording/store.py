@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import re
 import stat
 import tempfile
 import time
@@ -10,10 +11,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gpunb.formats.gpulog_status import find_run
+from gpunb.formats.gpulog_status import find_run, is_part
 from gpunb.formats.gpulog_writer import SUFFIX
 
-_POINTER = ".pointer"
+POINTER = ".pointer"
+_ENTRY = re.compile(r"\d{8}-\d{9}-[0-9a-f]{8}(?:\..*)?")
 
 
 def folders() -> list[Path]:
@@ -62,9 +64,13 @@ def entry_name(run_id: str, start_ms: int) -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(start_ms // 1000))}{start_ms % 1000:03}-{run_id[:8]}"
 
 
+def is_entry(path: Path) -> bool:
+    return _ENTRY.fullmatch(path.name) is not None
+
+
 def point_to(folder: Path, entry: str, run_id: str, log: Path) -> None:
     """Let `last()` find a run whose log the user has put elsewhere."""
-    descriptor = os.open(folder / f"{entry}{_POINTER}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    descriptor = os.open(folder / f"{entry}{POINTER}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     with open(descriptor, "w") as file:
         json.dump({"id": run_id, "path": str(log)}, file)
 
@@ -76,13 +82,15 @@ def logs_newest_first() -> Iterator[Path]:
         with suppress(OSError):
             entries += folder.iterdir()
     for entry in sorted(entries, key=lambda entry: entry.name, reverse=True):
-        if entry.suffix == SUFFIX:
+        if entry.suffix == SUFFIX and not is_part(entry):
             yield entry
-        elif entry.suffix == _POINTER and (log := _pointed_to(entry)):
+        elif not entry.suffix and is_entry(entry):
+            yield from sorted(log for log in entry.glob(f"*{SUFFIX}") if not is_part(log))[:1]
+        elif entry.suffix == POINTER and (log := pointed_to(entry)):
             yield log
 
 
-def _pointed_to(pointer: Path) -> Path | None:
+def pointed_to(pointer: Path) -> Path | None:
     with suppress(OSError, ValueError, KeyError, TypeError):
         target = json.loads(pointer.read_text())
         return find_run(Path(target["path"]), target["id"])

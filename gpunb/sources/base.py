@@ -1,7 +1,9 @@
 """What the sampler asks of a source."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from gpunb.formats.model import Device, ProcessRow
 
@@ -13,16 +15,34 @@ class Noter(Protocol):
     def __call__(self, text: str, urgent: bool = False) -> None: ...
 
 
-class Wish(NamedTuple):
+class Patience:
+    """The time that all tools together get to give a first sample, from when the first one is tried."""
+
+    SECONDS = 4.4
+    _deadline: float | None = None
+
+    def seconds_left(self) -> float:
+        self._deadline = self._deadline or time.monotonic() + self.SECONDS
+        return self._deadline - time.monotonic()
+
+
+@dataclass
+class Wish:
     """Which GPUs a run wants, and where its source reports what it cannot do."""
 
     gpus: Sequence[str] | None
     environ: Mapping[str, str]
     note: Noter
+    interval: float = 1
+    patience: Patience = field(default_factory=Patience)
 
 
 class Unavailable(Exception):
     """This source does not work on this machine. The message says why."""
+
+
+class NotInstalled(Unavailable):
+    """Its arguments are the tools that were looked for."""
 
 
 class Source:
@@ -34,6 +54,14 @@ class Source:
     simulated = False
     pace: float | None = None
     """Seconds between samples, where the source keeps its own time and `read` waits for the next one."""
+    is_slow = False
+    """Whether a sample may take longer than the interval."""
+    focus: set[int] | None = None
+    """The only GPUs that need be read, where other ranks sample the rest."""
+
+    def details(self, gpu: int) -> dict[str, object]:
+        """Return what `gpunb.devices` and `snapshot` show beyond a log: serial, display, mig_slices, fb_free."""
+        return {}
 
     def read(self) -> Readings:
         return {}

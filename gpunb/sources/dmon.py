@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from gpunb.formats.dmon import DmonParser
 from gpunb.formats.model import Device, ProcessRow
@@ -11,12 +12,11 @@ from gpunb.formats.parser import Context, Options, Row, Sighting, Sink
 from gpunb.formats.query_csv import QueryParser
 from gpunb.measurements import with_fullness
 from gpunb.sources import tools
-from gpunb.sources.base import Readings, Source, Unavailable, Wish
+from gpunb.sources.base import NotInstalled, Readings, Source, Unavailable, Wish
 from gpunb.sources.selection import Candidate, choose
 
 _GROUPS = ("-s", "pucvmet")
 _QUERY_SECONDS = 4
-_FIRST_SAMPLE_SECONDS = 6
 _SAMPLE_SECONDS = 2.4
 _RESTART_SECONDS = 5
 # Each look at the processes starts nvidia-smi again.
@@ -26,15 +26,16 @@ _PROCESS_SECONDS = 5
 def open_source(wish: Wish) -> Source:
     program = tools.find("nvidia-smi", wish.environ, "/usr/lib/wsl/lib")
     if program is None:
-        raise Unavailable("nvidia-smi is not on PATH")
+        raise NotInstalled("nvidia-smi")
     return DmonSource(program, wish)
 
 
-def _query(program: str, kind: str, fields: Sequence[str]) -> Sink:
+def _query(program: str, kind: str, fields: Sequence[str], seconds: float) -> Sink:
     parser = QueryParser(Context(options=Options(columns=fields)))
     command = [program, f"--query-{kind}={','.join(fields)}", "--format=csv,noheader,nounits"]
-    for line in tools.output_of(command, _QUERY_SECONDS):
-        tools.offer(parser, line)
+    with suppress(OSError):
+        for line in tools.output_of(command, seconds):
+            tools.offer(parser, line)
     return parser.sink
 
 
@@ -44,19 +45,26 @@ class DmonSource(Source):
 
     def __init__(self, program: str, wish: Wish) -> None:
         self._program, self._note = program, wish.note
-        inventory = _query(program, "gpu", ("index", "uuid", "name", "driver_version", "memory.total")).log
+        inventory = _query(
+            program,
+            "gpu",
+            ("index", "uuid", "name", "driver_version", "memory.total"),
+            wish.patience.seconds_left() / 2,
+        ).log
         self._identities, self._known = inventory.identities, inventory.devices
         chosen = choose(self._candidates(wish), wish) if self._known else {}
         self._gpus = list(chosen)
         for gpu, candidate in chosen.items():
-            self._known[gpu].allotted = candidate.is_allotted
+            candidate.apply_to(self._known[gpu])
         self._first: Readings | None = None
         self._tool: tools.Tool | None = None
         self._restart_at = self._processes_due = 0.0
         if self._known and not self._gpus:
             self.pace = None
             return
-        self._first = self._start()
+        self._first = self._start(wish)
+        # dmon keeps its own pace; for a longer interval, its latest sample is taken.
+        self.pace = self.pace if wish.interval < 2 else None
         try:
             self._gpus = self._gpus or list(choose([Candidate(gpu) for gpu in self._first], wish))
         except Exception:
@@ -71,8 +79,10 @@ class DmonSource(Source):
     def _candidates(self, wish: Wish) -> list[Candidate]:
         slices: dict[int, list[str]] = {gpu: [] for gpu in self._known}
         if "MIG-" in f"{wish.environ.get('CUDA_VISIBLE_DEVICES')}{wish.gpus}":
-            card = None
-            for line in tools.output_of([self._program, "-L"], _QUERY_SECONDS):
+            card, lines = None, []
+            with suppress(OSError):
+                lines = tools.output_of([self._program, "-L"], wish.patience.seconds_left() / 2)
+            for line in lines:
                 card = int(head[1]) if (head := re.match(r"GPU (\d+):", line)) else card
                 if card in slices:
                     slices[card] += re.findall(r"MIG-[\w/-]+", line)
@@ -81,15 +91,15 @@ class DmonSource(Source):
             Candidate(gpu, (found.uuid or "", *slices[gpu]), found.name) for gpu, found in self._known.items()
         ]
 
-    def _start(self) -> Readings:
+    def _start(self, wish: Wish) -> Readings:
         """Run dmon with all groups of columns or, where it refuses them, with its default ones."""
         chosen = ["-i", ",".join(map(str, self._gpus))] if 0 < len(self._gpus) < len(self._known) else []
         for groups in (_GROUPS, ()):
             self._command = [self._program, "dmon", *groups, *chosen]
             try:
-                return self._launch()
+                return self._launch(wish.patience.seconds_left())
             except TimeoutError:
-                reason = f"nvidia-smi dmon gave no sample in {_FIRST_SAMPLE_SECONDS} s"
+                reason = "nvidia-smi dmon did not answer in time"
                 break
             except (OSError, EOFError) as error:
                 reason = f"nvidia-smi dmon failed ({error})"
@@ -98,10 +108,10 @@ class DmonSource(Source):
                     self.close()
         raise Unavailable(reason)
 
-    def _launch(self) -> Readings:
+    def _launch(self, seconds: float) -> Readings:
         self._parser, self._has_sampled = DmonParser(Context()), False
         self._tool = tools.Tool(self._command, streams=True)
-        readings = self._next_sample(self._tool, _FIRST_SAMPLE_SECONDS)
+        readings = self._next_sample(self._tool, seconds)
         self._has_sampled = True
         return readings
 
@@ -143,9 +153,13 @@ class DmonSource(Source):
             return {}
         try:
             if self._tool:
-                return self._next_sample(self._tool, _SAMPLE_SECONDS)
+                readings = self._next_sample(self._tool, _SAMPLE_SECONDS)
+                with suppress(EOFError, TimeoutError):
+                    while self._tool.has_lines():
+                        readings = self._next_sample(self._tool, _SAMPLE_SECONDS)
+                return readings
             if time.monotonic() >= self._restart_at:
-                return self._launch()
+                return self._launch(_QUERY_SECONDS)
             time.sleep(self.pace or 1)
         except TimeoutError:
             self._note("nvidia-smi dmon fell silent, so the log has a gap.", urgent=True)
@@ -162,7 +176,9 @@ class DmonSource(Source):
             return {}
         self._processes_due = time.monotonic() + _PROCESS_SECONDS
         found: dict[int, list[ProcessRow]] = {gpu: [] for gpu in self._gpus}
-        for entry in _query(self._program, "compute-apps", ("gpu_uuid", "pid", "used_memory")).processes:
+        for entry in _query(
+            self._program, "compute-apps", ("gpu_uuid", "pid", "used_memory"), _QUERY_SECONDS
+        ).processes:
             assert isinstance(entry, Sighting)
             if (gpu := self._identities.get(str(entry.process.gpu))) in found:
                 fb = entry.process.fb

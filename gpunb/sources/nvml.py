@@ -1,5 +1,6 @@
 """NVIDIA devices, through NVML. Each reading fails alone."""
 
+import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -9,8 +10,8 @@ from functools import partial
 import pynvml
 
 from gpunb.formats.model import Device, ProcessRow
-from gpunb.measurements import GPU_NAMES, with_fullness
-from gpunb.sources.base import Noter, Readings, Source, Wish
+from gpunb.measurements import GPU_NAMES, MIB, with_fullness
+from gpunb.sources.base import Noter, Readings, Source, Unavailable, Wish
 from gpunb.sources.nvml_devices import NvmlDevice, ask, find_devices
 from gpunb.sources.nvml_processes import ProcessList
 from gpunb.sources.nvml_readings import EVERY_SAMPLE, MEMORY, NVLINK, PCIE, Call, Profiler, Reading
@@ -27,7 +28,15 @@ _SLOW_READING_SECONDS = 3
 
 
 def open_source(wish: Wish) -> Source:
-    return NvmlSource(choose(find_devices(), wish), wish.note)
+    candidates = find_devices()
+    is_mute = all(
+        ask(pynvml.nvmlDeviceGetUtilizationRates, found.handle) is None
+        for found in candidates
+        if found.handle
+    )
+    if is_mute and shutil.which("tegrastats", path=wish.environ.get("PATH")):
+        raise Unavailable("NVML gives no readings on this Jetson, which source tegra records")
+    return NvmlSource(choose(candidates, wish), wish.note)
 
 
 class _Faults:
@@ -94,16 +103,10 @@ class NvmlSource(Source):
         driver = ask(pynvml.nvmlSystemGetDriverVersion)
         first = self.read()
         self.devices = [
-            Device(
-                gpu,
-                device.uuid,
-                device.index,
-                device.name,
-                "NVIDIA",
-                driver,
-                first[gpu].get("fb_total"),
-                None,
-                device.is_allotted,
+            device.apply_to(
+                Device(
+                    gpu, device.uuid, device.index, device.name, "NVIDIA", driver, first[gpu].get("fb_total")
+                )
             )
             for gpu, device in chosen.items()
         ]
@@ -140,7 +143,8 @@ class NvmlSource(Source):
         readings: Readings = {gpu: {} for gpu in self._gpus}
         faults = _Faults(self._note, self._noted)
         for probe in self._probes:
-            readings[probe.gpu].update(probe.read(now, faults))
+            if self.focus is None or probe.gpu in self.focus:
+                readings[probe.gpu].update(probe.read(now, faults))
         faults.report()
         for probe, (read_at, values) in self._slow_values.copy().items():
             # A GPU that has gone silent keeps no figures from before.
@@ -156,8 +160,9 @@ class NvmlSource(Source):
     def _read_slowly(self, probes: Sequence[_Probe]) -> None:
         faults = _Faults(self._note, self._noted)
         for probe in probes:
-            values = probe.read(time.monotonic(), faults)
-            self._slow_values[probe] = (time.monotonic(), values)
+            if self.focus is None or probe.gpu in self.focus:
+                values = probe.read(time.monotonic(), faults)
+                self._slow_values[probe] = (time.monotonic(), values)
         faults.report()
 
     def processes(self) -> dict[int, list[ProcessRow]]:
@@ -165,11 +170,26 @@ class NvmlSource(Source):
         faults = _Faults(self._note, self._noted)
         for gpu, process_list in self._process_lists.items():
             try:
-                found[gpu] = process_list.read()
+                if self.focus is None or gpu in self.focus:
+                    found[gpu] = process_list.read()
             except pynvml.NVMLError as error:
                 faults.add(gpu, "the list of processes", error)
         faults.report()
         return found
+
+    def details(self, gpu: int) -> dict[str, object]:
+        if (device := self._working.get(gpu)) is None:
+            return {}
+        memory = ask(pynvml.nvmlDeviceGetMemoryInfo, device.handle)
+        display = ask(pynvml.nvmlDeviceGetDisplayActive, device.card)
+        return {
+            "serial": ask(pynvml.nvmlDeviceGetSerial, device.card),
+            "display": None if display is None else bool(display),
+            "mig_slices": sum(
+                other.is_slice and other.index == device.index for other in self._working.values()
+            ),
+            "fb_free": memory.free / MIB if memory and memory.total else None,
+        }
 
     def close(self) -> None:
         for profiler in self._profilers.values():

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpunb.formats.model import Device, ProcessRow
@@ -30,7 +30,7 @@ class Workload:
         self._memory: dict[tuple[int, int], float] = {}
 
     def apply(self, event: Mapping[str, Any]) -> None:
-        gpu, pid = event["gpu"], event["pid"]
+        gpu, pid = event.get("gpu", 0), event.get("pid", 0)
         with self._lock:
             if event["kind"] == "compute":
                 self._work[gpu, pid, event["start"]] = event["end"]
@@ -73,7 +73,7 @@ WORKLOAD = Workload()
 def open_source(wish: Wish) -> Source:
     candidates = [Candidate(index, (f"SIM-{index}",)) for index in range(GPU_COUNT)]
     # CUDA_VISIBLE_DEVICES speaks of real GPUs, so it has no say here.
-    return SimulatedSource(choose(candidates, wish._replace(environ={})), wish)
+    return SimulatedSource(choose(candidates, replace(wish, environ={})), wish)
 
 
 @dataclass
@@ -93,9 +93,11 @@ class SimulatedSource(Source):
 
     def __init__(self, chosen: Mapping[int, Candidate], wish: Wish) -> None:
         self.devices = [
-            Device(gpu, found.ids[0], gpu, "Simulated GPU", "simulated", None, MEMORY_MIB)
+            found.apply_to(Device(gpu, found.ids[0], gpu, "Simulated GPU", "simulated", None, MEMORY_MIB))
             for gpu, found in chosen.items()
         ]
+        for device in self.devices:
+            device.allotted = wish.gpus is not None  # Asking for simulated GPUs stands for being given them.
         self._physics = {gpu: _Physics() for gpu in chosen}
         self._read_at: float | None = None
         wish.note("The GPU figures are simulated: they follow the calls of gpunb.sim, not any hardware.")

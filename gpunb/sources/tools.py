@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from gpunb.formats import limits
 from gpunb.formats.parser import Parser
@@ -65,35 +66,39 @@ class Tool:
             if line is None:
                 self._lines.put(None)
                 return
-            self.last_words = printable(line.strip()[:200]) or self.last_words
+            self.last_words = quoted(line) or self.last_words
             yield line
 
-    def close(self) -> int:
-        """End the tool and whatever it started, and return its exit status."""
+    def has_lines(self) -> bool:
+        return not self._lines.empty()
+
+    def close(self) -> None:
+        """End the tool and whatever it started."""
         import psutil
 
         with suppress(subprocess.TimeoutExpired):
-            return self._process.wait(0.05)
+            self._process.wait(0.02)
+            return
         with suppress(psutil.Error):
             for child in psutil.Process(self._process.pid).children(recursive=True):
                 with suppress(psutil.Error):
                     child.kill()
         self._process.kill()
         with suppress(subprocess.TimeoutExpired):  # A tool that is stuck in its driver cannot be killed.
-            self._process.wait(1)
-        return self._process.returncode or 1
+            self._process.wait(0.2)
 
 
 def output_of(command: Sequence[str], seconds: float) -> list[str]:
-    """Return a tool's lines; none if it fails or is too slow."""
-    with suppress(OSError):
-        tool = Tool(command)
-        try:
-            lines = list(tool.lines(time.monotonic() + seconds))
-        finally:
-            status = tool.close()
-        return [] if status else lines
-    return []
+    """Return a tool's lines, whatever its exit status. If it takes too long, end it and raise TimeoutError."""
+    tool = Tool(command)
+    try:
+        return list(islice(tool.lines(time.monotonic() + seconds), _MOST_WAITING_LINES))
+    finally:
+        tool.close()
+
+
+def quoted(line: str) -> str:
+    return printable(line.strip()[:200])
 
 
 def offer(parser: Parser, line: str) -> bool:

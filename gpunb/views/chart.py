@@ -1,14 +1,15 @@
 """What every view draws: a run's traces, with their names, colours and axes."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gpunb.analysis.series import series_in
 from gpunb.formats.blocks import Block
-from gpunb.formats.model import Log, Status, inventory_of
+from gpunb.formats.merging import inventory_of
+from gpunb.formats.model import Log, Status
 from gpunb.formats.origins import origin_ms
 from gpunb.measurements import CATALOGUE, HOST_NAMES, Measurement, describe
 from gpunb.text import listed
@@ -16,7 +17,7 @@ from gpunb.views.means import Grid
 from gpunb.views.trace import Trace
 
 if TYPE_CHECKING:
-    from gpunb.formats.frames import Contents
+    from gpunb.formats.contents import Contents
 
 # Okabe and Ito's colours, with a darker yellow and a violet for their black, so that all show on dark and light.
 COLOURS = ("#1f83c9", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#b3a60f", "#8a6fd6")
@@ -59,6 +60,9 @@ class Chart:
         self.status: Status = "unknown"
         self.notices: list[str] = []
         """What the viewer must know, beyond the logs' own urgent notes."""
+        self.shifts: dict[Log, float] = {}
+        self.is_comparison = False
+        """Whether each worker is a run of its own."""
         self.device_count = 0
         self.origin_ms: float | None = None
         """The time at which `elapsed` is 0, where the logs have dates."""
@@ -68,13 +72,17 @@ class Chart:
     def of(cls, contents: "Contents", most_points: int = _MOST_POINTS) -> "Chart":
         chart = cls(most_points)
         chart.logs, chart.status, chart.notices = contents.logs, contents.status, contents.damage
-        intervals = contents.intervals
+        intervals, chart.shifts = contents.intervals, contents.shifts
         chart.device_count, chart.origin_ms = len(contents.inventory), origin_ms(contents.shifts)
         limit = chart._limit(len(contents.df.columns))
         for frame in (contents.df, contents.host):
             for series in series_in(frame, intervals):
                 trace = chart._trace(series.worker, series.gpu)
                 trace.add(series.elapsed, series.columns, intervals.get(series.worker), limit)
+        for frame in (contents.wider.df, contents.wider.host) if contents.wider else ():
+            for series in series_in(frame, intervals, contents.windows):
+                if (series.worker, series.gpu) in chart.traces:
+                    chart.traces[series.worker, series.gpu].totals = series.tally()
         return chart
 
     def add(self, log: Log, block: Block, shift: float, is_host: bool) -> None:
@@ -97,7 +105,9 @@ class Chart:
 
     @property
     def name(self) -> str | None:
-        return next((log.info.name for log in self.logs if log.info.name), None)
+        return (
+            None if self.is_comparison else next((log.info.name for log in self.logs if log.info.name), None)
+        )
 
     @property
     def is_simulated(self) -> bool:
@@ -125,11 +135,11 @@ class Chart:
     def lines(self) -> list[Line]:
         """List this job's GPUs, then the neighbours', then the hosts."""
         devices = inventory_of(self.logs)
-        workers = list(dict.fromkeys(worker for worker, _ in self.traces))
+        workers = {worker: place for place, worker in enumerate(dict.fromkeys(key[0] for key in self.traces))}
         job_seen_on = {worker for (worker, _), device in devices.items() if device.used}
         gpus = sorted(
             (key for key in self.traces if key[1] is not None),
-            key=lambda key: (workers.index(key[0]), key[1]),
+            key=lambda key: (workers[key[0]], key[1]),
         )
         hosts = [key for key in self.traces if key[1] is None]
         lines = []
@@ -144,6 +154,9 @@ class Chart:
                     label = worker if gpu is None else f"{worker} {label}"
                 colour = MUTED if is_muted else COLOURS[place % len(COLOURS)]
                 dash = DASHES[place // len(COLOURS) % len(DASHES)]
+                if self.is_comparison:
+                    turn = sum(key[0] == worker for key in keys[:place])
+                    colour, dash = COLOURS[workers[worker] % len(COLOURS)], DASHES[turn % len(DASHES)]
                 detail = (device.name or "") if device else worker
                 lines.append(Line(self.traces[worker, gpu], label, detail, colour, dash, is_muted))
         return sorted(lines, key=lambda line: (line.trace.gpu is None, line.is_muted))
@@ -169,15 +182,19 @@ class Chart:
             return first
         return "cpu" if any(gpu is None for _, gpu in self.traces) else "sm"
 
-    def checked(self, names: Iterable[str]) -> list[str]:
-        """Return `names`, or the default if there are none. One that is nowhere to be had is a ValueError."""
+    def checked(self, names: Sequence[str]) -> list[str]:
+        """Return `names`, or the default if there are none."""
+        return self.known(names) or [self.default_measurement()]
+
+    def known(self, names: Sequence[str]) -> list[str]:
+        """Return `names`. One that is nowhere to be had is a ValueError."""
         present = [measurement.name for measurement in self.measurements()]
         for name in names:
             if name not in present and name not in CATALOGUE:
                 raise ValueError(
                     f"There is no measurement {name!r}. Choose from: {listed(present or CATALOGUE)}."
                 )
-        return list(dict.fromkeys(names)) or [self.default_measurement()]
+        return list(names)
 
 
 def value_range(measurement: Measurement, lines: Sequence[Line]) -> tuple[float, float, list[float]]:

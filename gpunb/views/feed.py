@@ -1,44 +1,63 @@
 """Keeps a chart up to date with logs that grow, reading each byte once."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gpunb.errors import LogError
 from gpunb.formats.files import LogFile
 from gpunb.formats.gpulog_status import overall_status, status_of
-from gpunb.formats.model import Log, inventory_of
+from gpunb.formats.merging import Merger, inventory_of
+from gpunb.formats.model import Log, Status
 from gpunb.formats.origins import offsets, origin_ms
 from gpunb.formats.parser import Options
 from gpunb.formats.reader import Batch, Reader
 from gpunb.views.chart import Chart
+from gpunb.views.span_picks import MOST_SPANS, longest
 
 
 class Feed:
-    def __init__(self, list_files: Callable[[], Sequence[LogFile]], options: Options, follow: bool) -> None:
-        """With `follow`, a path is followed when its file is rotated; without, each file keeps its worker name."""
-        self._list_files, self._options, self._follow = list_files, options, follow
-        self._readers: dict[Path | bytes | str, Reader] = {}
-        self._refusals: dict[Path | bytes | str, LogError] = {}
+    def __init__(self, list_files: Callable[[], Sequence[LogFile]], options: Options) -> None:
+        self._list_files, self._options = list_files, options
+        self._readers: dict[Path | bytes, Reader] = {}
+        self._refusals: dict[Path | bytes, LogError] = {}
         self._shifts: dict[Log, float] = {}
+        self._merger = Merger()
         self._is_provisional = False
         self.chart = Chart()
+        self.is_open_ended = False
+        """Whether more files may appear, even after all that are there have ended."""
 
     @property
     def has_ended(self) -> bool:
-        """Whether nothing more can come. Another tool's log never says so."""
+        """Whether the logs have all said that they ended, which another tool's log never does."""
         return bool(self.chart.logs) and self.chart.status not in ("recording", "unknown")
 
     def poll(self) -> None:
-        if self._is_provisional and self._has_grown():
+        files = []
+        with suppress(LogError, OSError):  # They may be in the middle of being renamed.
+            files = list(self._list_files())
+        heads = {file.head for file in files}
+        # In a directory, a new attempt takes the place of the one that is shown.
+        is_replaced = (
+            any(heads)
+            and self._readers
+            and all(isinstance(key, bytes) and key not in heads for key in self._readers)
+        )
+        if (self._is_provisional and self._has_grown()) or (is_replaced and self.has_ended):
             self.close()
-            self._readers, self.chart, self._is_provisional = {}, Chart(), False
-        for file in self._list_files():
-            key = file.origin if self._follow else file.worker
-            if key not in self._readers:
-                self._readers[key] = Reader(file.origin, file.worker, self._options, self._follow)
+            self._readers, self.chart, self._merger, self._is_provisional = {}, Chart(), Merger(), False
+        for file in files:
+            if (key := file.head or file.origin) not in self._readers:
+                # An empty file may yet turn out to be one of gpunb's own.
+                if isinstance(file.origin, Path) and not _size_of(file.origin):
+                    continue
+                self._readers[key] = Reader(file, self._options, follow=True)
             self._readers[key].source.origin = file.origin
         for key, reader in self._readers.items():
-            if key not in self._refusals:
+            if key not in self._refusals and not (
+                reader.logs and reader.logs[-1].ending and not reader.source.has_changed()
+            ):
                 try:
                     self._read(reader)
                 except LogError as error:
@@ -48,6 +67,7 @@ class Feed:
 
     def raise_if_unreadable(self) -> None:
         if self._refusals and not self.chart.logs:
+            self.close()
             raise next(iter(self._refusals.values()))
 
     def close(self) -> None:
@@ -72,22 +92,38 @@ class Feed:
         chart = self.chart
         if batch.log.is_skipped:
             return
-        if batch.log not in self._shifts or not chart.logs:
+        if self._merger.numbers.get(batch.log, {None: 0}).keys() != batch.log.devices.keys():
             chart.logs = self._logs()
             self._shifts = offsets(chart.logs)
+            self._merger.know(chart.logs)
+            chart.shifts = self._shifts
             chart.device_count, chart.origin_ms = len(inventory_of(chart.logs)), origin_ms(self._shifts)
         for block, is_host in ((batch.samples, False), (batch.host, True)):
             if block:
-                chart.add(batch.log, block, self._shifts[batch.log], is_host)
+                shift = self._shifts[batch.log]
+                chart.add(batch.log, self._merger.merged(batch.log, block, shift, is_host), shift, is_host)
+        _forget_short_spans(batch.log)
 
     def _logs(self) -> list[Log]:
         return [log for reader in self._readers.values() for log in reader.logs if not log.is_skipped]
 
     def _describe(self) -> None:
-        chart, statuses = self.chart, []
+        chart, statuses = self.chart, dict[Log, Status]()
         chart.logs, chart.notices = self._logs(), [str(error) for error in self._refusals.values()]
         for reader in self._readers.values():
             path = reader.source.origin if isinstance(reader.source.origin, Path) else None
-            statuses += [status_of(log, path) for log in reader.logs[-1:]]
+            statuses |= {log: status_of(log, path) for log in reader.logs}
             chart.notices += reader.damage()
-        chart.status = overall_status(statuses)
+        chart.status = overall_status(statuses.values())
+
+
+def _size_of(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_size
+    return 0
+
+
+def _forget_short_spans(log: Log) -> None:
+    if len(log.spans) > 4 * MOST_SPANS:
+        log.spans, log.peaks = {span.id: span for span in longest(log.spans.values())}, {}
+    del log.marks[:-MOST_SPANS]

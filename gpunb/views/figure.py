@@ -10,7 +10,6 @@ from gpunb.analysis.tally import longest_step
 from gpunb.measurements import describe
 from gpunb.views.chart import COLOURS, Chart, value_range
 
-
 _LEGEND_LINES = 16
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 STATIC = Path(__file__).with_name("static")
 # They share one scope, and the last returns what the loader calls.
-_APP_FILES = ("format.js", "store.js", "plot.js", "panel.js", "chart.js")
+_APP_FILES = ("format.js", "store.js", "plot.js", "crowd.js", "panel.js", "spans.js", "chart.js")
 
 
 class Library(NamedTuple):

@@ -11,6 +11,7 @@ from gpunb.analysis.tally import Floats
 from gpunb.measurements import Measurement
 from gpunb.text import printable
 from gpunb.views.chart import COLOURS, CROWD, HEAT, MUTED, Chart, Line, value_range
+from gpunb.views.span_picks import spans_and_marks
 from gpunb.views.ticks import round_step, ticks, time_axis
 from gpunb.views.trace import extremes
 
@@ -61,10 +62,10 @@ class _Picture:
         self._start, self._end = chart.time_range()
         self._end = max(self._end, self._start + 0.01)
         plot_height = 210 if len(names) == 1 else 130
-        self._image = Image.new("L", (WIDTH * scale, (len(names) * (plot_height + 110) + 50) * scale))
+        self._image = Image.new("L", (WIDTH * scale, (len(names) * (plot_height + 110) + 110) * scale))
         self._pen = ImageDraw.Draw(self._image)
         unit, self._time_ticks = time_axis(self._start, self._end, 9)
-        y = 4.0
+        y = self._spans_and_marks(4)
         for name in names:
             measurement, lines = chart.describe(name), chart.lines_of(name)
             is_simulated = chart.is_simulated and any(line.trace.gpu is not None for line in lines)
@@ -116,6 +117,33 @@ class _Picture:
                 first, last = np.interp((begin, end), xs, ys)
                 self._stroke([begin, *xs[inner], end], [first, *ys[inner], last], ink, width)
 
+    def _spans_and_marks(self, y: float) -> float:
+        """Draw the outer spans as bars above the plots, name the marks, and return where the plots begin."""
+        spans, marks = spans_and_marks(self._chart)
+        self._marks = [mark.start for mark in marks if mark.start >= self._start]
+        for row in (
+            [span for span in spans if span.depth == 0],
+            [span for span in spans if span.depth == 1],
+            marks,
+        ):
+            reached = 0.0
+            for shown in row:
+                left, right = (
+                    float(self._x(np.clip(t, self._start, self._end)))
+                    for t in (shown.start, self._end if shown.end is None else shown.end)
+                )
+                name = printable(shown.name)[:40]
+                if right - left >= 2:
+                    self._stroke((left, right - 1), (y + 16, y + 16), _AXIS, 2)
+                has_room = (
+                    shown.start >= self._start if row is marks else self._width_of(name, 11) < right - left
+                )
+                if left >= reached and has_room:
+                    self._text(name, left, y + 1, size=11)
+                    reached = left + self._width_of(name, 11)
+            y += 19 * bool(row)
+        return y
+
     def _heading(self, title: str, lines: Sequence[Line], y: float) -> float:
         """Write the title and the legend, and return where the plot begins."""
         self._text(printable(title)[:80], _LEFT, y, size=14)
@@ -145,6 +173,8 @@ class _Picture:
             self._stroke([float(self._x(tick))] * 2, (bottom, bottom + 4), _AXIS, 1)
         for ceiling in ceilings[:4]:
             self._dashed(edges, np.full(2, bottom - (ceiling - low) * per_unit), _AXIS, 1, (5, 4))
+        for elapsed in self._marks:
+            self._stroke([float(self._x(elapsed))] * 2, (top, bottom), _AXIS, 1)
         if not lines:
             self._text("No readings", (WIDTH + _LEFT) / 2, (top + bottom) / 2 - 7, align=0.5)
         for line in reversed(lines):

@@ -3,37 +3,75 @@
 import base64
 from collections.abc import Sequence
 from html import escape
+from typing import TYPE_CHECKING
 
-from gpunb.text import printable
+from gpunb.text import text_html
 from gpunb.views import picture
 from gpunb.views.chart import Chart
 from gpunb.views.table import Table, as_text, table_of
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gpunb.analysis.diagnosis.findings import Finding
+
 Bundle = dict[str, object]
 
+_MOST_FINDINGS = 8
 _QUIET = "margin:4px 0;opacity:.75;font-size:12px"
 
 
-def bundle(chart: Chart, names: Sequence[str], wrapper: tuple[str, str] = ("", "")) -> tuple[Bundle, Bundle]:
-    """Return a display's data and metadata. `wrapper` goes around the picture."""
-    table = table_of(chart)
+def picture_html(chart: Chart, names: Sequence[str]) -> tuple[str, str]:
+    """Return a picture in base64, and as an element."""
     png = base64.b64encode(picture.draw(chart, names)).decode()
     description = escape(", ".join(chart.describe(name).title for name in names)[:200] + " over time")
-    image = (
-        f'<img src="data:image/png;base64,{png}" width="{picture.WIDTH}" alt="{description}" '
-        'style="max-width:100%;height:auto">'
+    style = "max-width:100%;height:auto"
+    return (
+        png,
+        f'<img src="data:image/png;base64,{png}" width="{picture.WIDTH}" alt="{description}" style="{style}">',
     )
+
+
+def bundle(
+    chart: Chart,
+    names: Sequence[str],
+    wrapper: tuple[str, str] = ("", ""),
+    findings: Sequence["Finding"] = (),
+    pictured: Chart | None = None,
+) -> tuple[Bundle, Bundle]:
+    """Return a display's data and metadata. `wrapper` goes around the picture, which may be of a part of the run."""
+    table, findings = table_of(chart), findings[:_MOST_FINDINGS]
+    png, image = picture_html(pictured or chart, names)
+    html = f"{wrapper[0]}{image}{wrapper[1]}{table_html(table)}"
+    if findings:
+        from gpunb.analysis.diagnosis.findings import findings_html
+
+        html += findings_html(findings)
+    return packaged(html, png, "\n".join([as_text(table), *map(str, findings)]))
+
+
+def packaged(html: str, png: str, text: str) -> tuple[Bundle, Bundle]:
     # The class keeps MathJax from reading a name between dollar signs as a formula.
-    html = (
-        f'<div class="tex2jax_ignore mathjax_ignore">{wrapper[0]}{image}{wrapper[1]}{table_html(table)}</div>'
+    html = f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+    return {"text/html": html, "image/png": png, "text/plain": text}, {"image/png": {"width": picture.WIDTH}}
+
+
+def frame_html(frame: "pd.DataFrame") -> str:
+    def cell(tag: str, value: object, is_missing: bool, is_text: bool) -> str:
+        if isinstance(value, float):
+            value = (
+                f"{value:,.{0 if abs(value) >= 100 or value.is_integer() else 1 if abs(value) >= 10 else 2}f}"
+            )
+        style = ' style="text-align:left"' * is_text
+        return f"<{tag}{style}>{'' if is_missing else text_html(str(value))}</{tag}>"
+
+    is_text = [kind.kind not in "fiu" for kind in frame.dtypes]
+    rows = zip(frame.astype(object).to_numpy().tolist(), frame.isna().to_numpy().tolist(), strict=True)
+    head = "".join(cell("th", name, False, left) for name, left in zip(frame.columns, is_text, strict=True))
+    body = "".join(
+        f"<tr>{''.join(map(cell, ['td'] * len(row), row, missing, is_text))}</tr>" for row, missing in rows
     )
-    data: Bundle = {"text/html": html, "image/png": png, "text/plain": as_text(table)}
-    return data, {"image/png": {"width": picture.WIDTH}}
-
-
-def text_html(text: str) -> str:
-    # JupyterLab looks for formulas in each run of text, so a dollar sign gets one of its own.
-    return escape(printable(text)).replace("$", "<span>$</span>")
+    return f'<table style="margin-left:0;font-size:12px"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
 
 
 def table_html(table: Table) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpunb.analysis.tally import Tally
+from gpunb.analysis.tally import Totals
 from gpunb.text import counted, duration, energy, printable
 from gpunb.views.chart import Chart, Line
 
@@ -28,11 +28,11 @@ def _against(value: float, ceiling: float, unit: str, decimals: int = 0) -> str:
     return f"{value:,.{decimals}f} of {round(ceiling, decimals):,.10g}{unit}"
 
 
-def _memory(tally: Tally) -> str:
+def _memory(tally: Totals) -> str:
     return _against(tally.peak("fb"), tally.peak("fb_total"), " MiB") or _number(tally.peak("fb_pct"), "%")
 
 
-_COLUMNS: dict[str, Callable[[Tally], str]] = {
+_COLUMNS: dict[str, Callable[[Totals], str]] = {
     "Mean utilisation": lambda tally: _number(tally.mean("sm"), "%"),
     "Idle time": lambda tally: _number(tally.mean("idle"), "%"),
     "Peak memory": _memory,
@@ -65,7 +65,7 @@ def table_of(chart: Chart) -> Table:
         )
     footnotes += [text for line in hosts[:4] if (text := _host_line(line))]
     headings = ["", "", *(list(_COLUMNS)[place] for place in filled)]
-    return Table(_caption(chart, lines), headings, rows, footnotes)
+    return Table(caption_of(chart, lines), headings, rows, footnotes)
 
 
 def _labels(lines: list[Line]) -> str:
@@ -80,7 +80,7 @@ def _host_line(line: Line) -> str:
     return f"{line.label[-60:]}: {', '.join(figures)}." if figures else ""
 
 
-def _caption(chart: Chart, lines: list[Line]) -> str:
+def caption_of(chart: Chart, lines: list[Line]) -> str:
     start, end = chart.time_range()
     samples = max((line.trace.tally().samples for line in lines), default=0)
     facts = [

@@ -1,9 +1,10 @@
 """Repeats a view's update on a thread, at a pace that leaves the user's work most of the interpreter."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
+
+from gpunb.messages import logger
 
 _LARGEST_SHARE = 0.05
 
@@ -26,7 +27,7 @@ class Ticker:
                     return
             except Exception:
                 # A traceback from this thread would land in whichever cell runs now.
-                logging.getLogger("gpunb").warning("A plot could not be updated.", exc_info=True)
+                logger.warning("A plot could not be updated.", exc_info=True)
             pause = min(10, max(seconds, (time.thread_time() - started) / _LARGEST_SHARE))
 
     def stop(self) -> None:

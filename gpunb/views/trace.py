@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from gpunb.analysis.tally import Floats, Tally, longest_step
+from gpunb.analysis.tally import Floats, Tally, Totals, longest_step
 from gpunb.views.means import Means
 
 _PACE_SAMPLES = 33
@@ -25,6 +25,7 @@ class Trace:
         self.pace = 0.0
         """The usual time between two samples."""
         self._tally, self._means = Tally(), Means()
+        self.totals: Totals = self._tally
         self._untallied: list[tuple[Floats, Mapping[str, Floats], float]] = []
         self._recent: Floats = np.empty(0)
         self._bucket_seconds = 2.0**-7
@@ -54,7 +55,7 @@ class Trace:
         if self.points.shape[1] > limit or (steps < 0).any():
             self.reduce(limit)
 
-    def tally(self) -> Tally:
+    def tally(self) -> Totals:
         """Return the totals, which are brought up to date in batches because that is cheaper."""
         for (step, names), group in groupby(self._untallied, key=lambda piece: (piece[2], tuple(piece[1]))):
             pieces = list(group)
@@ -63,7 +64,7 @@ class Trace:
             self._tally.add(elapsed, columns, step)
             self._means.add(elapsed, {name: columns[name] for name in self.names if name in columns})
         self._untallied = []
-        return self._tally
+        return self.totals
 
     def means(self) -> Means:
         self.tally()

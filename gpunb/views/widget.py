@@ -32,8 +32,8 @@ class ChartWidget(anywidget.AnyWidget):
     _tag = traitlets.Unicode().tag(sync=True)
     _chart = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, data: Chart | Feed, names: Sequence[str], is_replaced_at_end: bool = False) -> None:
-        self._data, self._names, self._is_replaced_at_end = data, names, is_replaced_at_end
+    def __init__(self, data: Chart | Feed, names: Sequence[str], **settings: object) -> None:
+        self._data, self._names, self._settings = data, names, settings
         self._messenger, self._pushing = Messenger(), threading.RLock()
         self._ticker: Ticker | None = None
         self._repeat_final: Callable[[], None] | None = None
@@ -43,7 +43,7 @@ class ChartWidget(anywidget.AnyWidget):
         self.on_msg(self._answer)
         self._send_library()
         self._push(is_whole=True)
-        if isinstance(data, Feed) and not data.has_ended:
+        if isinstance(data, Feed) and (data.is_open_ended or not data.has_ended):
             self._ticker = Ticker(self._tick, _PUSH_SECONDS)
 
     @property
@@ -55,7 +55,7 @@ class ChartWidget(anywidget.AnyWidget):
 
     def _push(self, is_whole: bool) -> None:
         with self._pushing:
-            spec = {**spec_of(self._shown, self._names), "is_replaced_at_end": self._is_replaced_at_end}
+            spec = {**spec_of(self._shown, self._names), **self._settings}
             if found := self._messenger.next_message(self._shown, spec, is_whole):
                 self.send(found[0], [found[1]])
                 # A whole message can be lost too, so a log that has gone quiet gets two.
@@ -68,15 +68,14 @@ class ChartWidget(anywidget.AnyWidget):
         with self._pushing:
             self._data.poll()
             now = time.monotonic()
-            if now - self._born > self._library_due:
+            if self._library_due < now - self._born < 3600:
                 self._library_due *= 4
                 self._send_library()
-            self._push(
-                is_whole=self._data.has_ended or (self._unhealed > 0 and now - self._whole_at > WHOLE_SECONDS)
-            )
-            if self._data.has_ended:
+            is_over = self._data.has_ended and not self._data.is_open_ended
+            self._push(is_whole=is_over or (self._unhealed > 0 and now - self._whole_at > WHOLE_SECONDS))
+            if is_over:
                 self._data.close()
-            return not self._data.has_ended
+            return not is_over
 
     def _answer(self, _widget: object, request: Any, _buffers: object) -> None:
         if isinstance(request, dict) and request.get("library"):
@@ -86,11 +85,15 @@ class ChartWidget(anywidget.AnyWidget):
             self._repeat_final()
 
     def finish(self, repeat_final: Callable[[], None]) -> tuple[str, str]:
-        """Send the last points, and return the element that turns a picture back into this plot."""
+        """Send the last points. `repeat_final` sends the final output again, if the browser has missed it."""
         if self._ticker:
             self._ticker.stop()
         self._tick()
         self._repeat_final = repeat_final
+        return self.wrapper()
+
+    def wrapper(self) -> tuple[str, str]:
+        """Return the element that turns a picture into this plot, on a page that has had its messages."""
         # An open widget holds its points, so that a reloaded page can ask for them.
         _replaced.append(self)
         while len(_replaced) > _KEPT_OPEN:

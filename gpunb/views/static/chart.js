@@ -2,6 +2,7 @@
 
 const SILENCE_MS = 3000;
 const MOST_PANELS = 6;
+const TOOLBAR_WIDTH = 30;
 const SECOND_CHOICES = ["sm", "fb", "pwr", "cpu", "temp", "ram"];
 
 function themeOf(node) {
@@ -39,7 +40,7 @@ class ChartElement extends HTMLElement {
     this.store.listeners.delete(this.#refresh);
     this.#resizing.disconnect();
     clearInterval(this.watch);
-    for (const panel of this.panels.splice(0)) panel.plot.dispose(), panel.el.remove();
+    for (const panel of this.panels.splice(0)) panel.dispose();
   }
 
   /** Notices a new theme, and messages that stopped without the last one. */
@@ -68,11 +69,18 @@ class ChartElement extends HTMLElement {
     });
     [this.heading, this.state] = ["name", "state"].map((name) => element("span", name));
     this.badge = element("span", "badge", "Simulated");
-    this.tools = element("span", "tools", this.whole, this.add);
+    this.spans = new SpanStrip(store);
+    this.workers = element("select", "select");
+    this.workers.ariaLabel = "Worker";
+    this.workers.onchange = () => {
+      store.worker = this.workers.selectedIndex ? this.workers.value : null;
+      store.changed();
+    };
+    this.tools = element("span", "tools", this.whole, this.workers, this.spans.menu, this.add);
     [this.stack, this.warnings] = ["stack", "warnings"].map((name) => element("div", name));
-    const header = element("div", "bar", this.heading, this.badge, this.state, this.tools);
+    const header = element("div", "bar header", this.heading, this.badge, this.state, this.tools);
     this.className = "gpunb-chart tex2jax_ignore mathjax_ignore";
-    this.replaceChildren(element("style", "", CSS_TEXT), header, this.stack, this.warnings);
+    this.replaceChildren(element("style", "", CSS_TEXT), this.stack, header, this.warnings);
   }
 
   #update() {
@@ -82,7 +90,7 @@ class ChartElement extends HTMLElement {
     this.theme = themeOf(this);
     this.style.colorScheme = this.theme.isDark ? "dark" : "light";
     this.#updateHeader();
-    for (const panel of this.panels.splice(store.panels.length)) panel.plot.dispose(), panel.el.remove();
+    for (const panel of this.panels.splice(store.panels.length)) panel.dispose();
     while (this.panels.length < store.panels.length) {
       const panel = new Panel(store, this.panels.length);
       this.panels.push(panel);
@@ -93,10 +101,10 @@ class ChartElement extends HTMLElement {
     const axis = timeAxis(start, end, Math.max(3, this.clientWidth / 110));
     for (const panel of this.panels) {
       const title = panel === this.panels.at(-1) ? `Elapsed time (${axis.unit}${store.spec.assumption})` : "";
-      panel.plot.setTheme(this.theme);
-      panel.plot.setTimeAxis([start, end], axis.labels, title, this.panels.length === 1 ? 220 : 150);
-      panel.update();
+      panel.update({ range: [start, end], labels: axis.labels, title }, this.theme);
     }
+    if (this.spans.el.parentNode !== this.panels[0].above) this.panels[0].above.append(this.spans.el);
+    this.spans.update([start, end], { width: this.clientWidth - AXIS_WIDTH - TOOLBAR_WIDTH });
   }
 
   #shownRange() {
@@ -112,6 +120,12 @@ class ChartElement extends HTMLElement {
     const isToldBelow = "final" in this.dataset;
     setText(this.state, isToldBelow ? "" : [spec.status !== "unknown" && spec.status, elapsedText(extent[1] - extent[0])].filter(Boolean).join(" · "));
     this.state.dataset.status = spec.status;
+    const workers = spec.has_workers ? [...new Set(spec.lines.map((line) => line.worker))] : [];
+    this.workers.hidden = workers.length < 2;
+    if (this.workers.length !== workers.length + 1) {
+      this.workers.replaceChildren(new Option("All workers", "all"), ...workers.map((name) => new Option(name, name)));
+      this.workers.selectedIndex = workers.indexOf(this.store.worker) + 1;
+    }
     this.badge.hidden = !spec.is_simulated;
     this.whole.hidden = !zoom;
     this.add.hidden = panels.length >= MOST_PANELS;

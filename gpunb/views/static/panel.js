@@ -23,8 +23,15 @@ class Panel {
     this.area.onpointerleave = () => this.#hover(null);
     this.area.ondblclick = () => ((store.zoom = null), store.changed());
     this.#hover(null);
-    this.el = element("div", "panel", element("div", "bar", this.select, this.remove, this.legend), this.area);
+    [this.above, this.spreadHost] = [element("div"), element("div", "host")];
+    const bar = element("div", "bar", this.select, this.remove, this.legend);
+    this.el = element("div", "panel", bar, this.above, this.area, this.spreadHost);
     this.mount = () => (this.plot = new Plot(host, store));
+  }
+
+  dispose() {
+    for (const plot of [this.plot, this.crowd?.spreadPlot]) plot?.dispose();
+    this.el.remove();
   }
 
   #choose(change) {
@@ -34,17 +41,39 @@ class Panel {
     this.store.changed();
   }
 
-  update() {
+  /** `time` is the shared axis: its range, its labels and, for the last panel, its title. */
+  update(time, theme) {
     const { store } = this;
     this.measurement = store.measurement(store.panels[this.place]);
     const lines = store.linesOf(this.measurement.name);
     this.lines = lines.filter((line) => !store.hidden.has(line.id));
     this.#updateSelector();
-    this.#updateLegend(lines);
     this.remove.hidden = store.panels.length === 1;
     const isEarly = store.spec.status === "recording" || !store.traces.size;
     setText(this.message, lines.length ? "" : isEarly ? "No readings yet" : "No readings");
+    this.isCrowded = lines.length > store.spec.crowd;
+    this.spreadHost.hidden = !this.isCrowded;
+    this.plot.setTheme(theme);
+    this.plot.setMarks(store.spec.marks.map((mark) => mark.start));
+    if (this.isCrowded) return this.#updateCrowd(lines, time, theme);
+    this.#updateLegend(lines);
+    this.plot.setTimeAxis(time.range, time.labels, time.title, store.panels.length === 1 ? 220 : 150);
     this.plot.drawLines(this.measurement, this.lines);
+    this.crowd?.forget();
+  }
+
+  #updateCrowd(lines, time, theme) {
+    const { store, measurement } = this;
+    this.crowd ??= new Crowd(store, this.plot, new Plot(this.spreadHost, store));
+    this.crowd.spreadPlot.setTheme(theme);
+    this.plot.setTimeAxis(time.range, time.labels, "", Math.max(220, Math.min(lines.length, 1024)));
+    this.crowd.spreadPlot.setTimeAxis(time.range, time.labels, time.title, 110);
+    const high = this.crowd.draw(measurement, lines);
+    const scale = element("span", "scale");
+    scale.style.background = `linear-gradient(to right, ${store.spec.heat})`;
+    const caption = `${lines.length} ${measurement.is_host ? "hosts" : "GPUs"}, means over ${elapsedText(store.bucketSeconds ?? 0)}`;
+    this.legend.replaceChildren(element("span", "key", element("span", "quiet", caption), "0", scale, valueText(high, measurement)));
+    this.#legendKey = null;
   }
 
   #updateSelector() {
@@ -113,7 +142,8 @@ class Panel {
     const { store, measurement } = this;
     const { x_range, y_range } = this.plot.model;
     const pointed = y_range.end - down * (y_range.end - y_range.start);
-    const readings = this.lines.map((line) => {
+    const under = this.isCrowded && [this.crowd.readingAt(elapsed, down, measurement.name)].filter(Boolean);
+    const readings = under || this.lines.map((line) => {
       const trace = store.traces.get(line.id);
       const place = nearest(trace.x, elapsed);
       const isBeyond = Math.max(trace.x[0] - elapsed, elapsed - trace.x.at(-1)) > (x_range.end - x_range.start) / 50;

@@ -3,6 +3,7 @@
 const models = Bokeh.Models;
 const { Document: BokehDocument } = Bokeh.require("document");
 const AXIS_WIDTH = 86;
+const shownTicks = new WeakMap();
 
 function titleOf({ label, unit }) {
   return unit ? `${label} (${unit})` : label;
@@ -14,14 +15,16 @@ function setLabel(axis, text) {
 }
 
 function setTicks(axis, labels) {
-  if (String([...labels]) === String([...axis.major_label_overrides])) return;
+  if (shownTicks.get(axis) === String([...labels])) return;
+  shownTicks.set(axis, String([...labels]));
   axis.ticker.ticks = [...labels.keys()];
-  axis.major_label_overrides = labels;
+  axis.major_label_overrides = new Map([...labels].map(([tick, text]) => [tick, text.replace(/[$\\]/g, "$&\u200b")]));
 }
 
 class Plot {
   #renderers = new Map();
   #ceilings = [];
+  #marks = [];
   #themeKey = null;
   #isSettingRange = false;
 
@@ -65,7 +68,10 @@ class Plot {
     Object.assign(this, { xAxis, yAxis });
     this.document = new BokehDocument();
     this.document.add_root(this.model);
-    Bokeh.embed.add_document_standalone(this.document, host).then((views) => ([this.view] = views.roots ?? views));
+    Bokeh.embed.add_document_standalone(this.document, host).then((views) => {
+      [this.view] = views.roots ?? views;
+      store.changed();
+    });
   }
 
   dispose() {
@@ -100,6 +106,18 @@ class Plot {
     setTicks(this.xAxis, labels);
     setLabel(this.xAxis, title);
     this.model.frame_height = height;
+  }
+
+  setMarks(times) {
+    this.#showRules(this.#marks, times, { dimension: "height", line_dash: [2, 3] });
+  }
+
+  #showRules(rules, places, style) {
+    while (rules.length < places.length) {
+      rules.push(new models.Span({ line_color: "#888", ...style }));
+      this.model.add_layout(rules.at(-1));
+    }
+    rules.forEach((rule, place) => rule.setv({ visible: place < places.length, location: places[place] ?? 0 }));
   }
 
   drawLines(measurement, lines) {
@@ -159,10 +177,6 @@ class Plot {
     const text = (tick) => tick.toLocaleString("en-US", { notation: end > 1e6 ? "compact" : "standard", maximumFractionDigits: 4 });
     setTicks(this.yAxis, labels ?? new Map(ticks.map((tick) => [tick, text(tick + 0)])));
     setLabel(this.yAxis, title);
-    while (this.#ceilings.length < ceilings.length) {
-      this.#ceilings.push(new models.Span({ dimension: "width", line_color: "#888", line_dash: [5, 4] }));
-      this.model.add_layout(this.#ceilings.at(-1));
-    }
-    this.#ceilings.forEach((span, place) => span.setv({ visible: place < ceilings.length, location: ceilings[place] ?? 0 }));
+    this.#showRules(this.#ceilings, ceilings, { dimension: "width", line_dash: [5, 4] });
   }
 }

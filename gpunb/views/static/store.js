@@ -6,6 +6,10 @@ const MOST_STORES = 60;
 class Store {
   spec = null;
   traces = new Map();
+  /** For a heatmap, each trace's means over stretches of `bucketSeconds`. */
+  means = new Map();
+  /** The worker that the viewer has chosen; null for all. */
+  worker = null;
   listeners = new Set();
   /** The measurement of each panel, once the viewer has chosen. */
   chosen = null;
@@ -29,19 +33,27 @@ class Store {
     [this.number, this.heardAt] = [message.number, performance.now()];
     if (hasMissed) this.ask();
     if (message.is_whole) this.traces.clear();
-    this.spec = message.spec ?? this.spec;
-    const values = new Float32Array(buffer.buffer.slice(buffer.byteOffset, buffer.byteOffset + buffer.byteLength));
+    if (message.spec) this.#describe(message.spec);
+    this.bucketSeconds = message.bucket_seconds ?? this.bucketSeconds;
     // What was lost stays a gap until the whole is sent again.
     if (hasMissed) this.traces.forEach((trace) => trace.x.length && trace.append([[trace.x.at(-1)]]));
-    let at = 0;
-    for (const { id, names, count, replaces } of message.traces) {
-      const rows = Array.from({ length: names.length + 1 }, () => values.subarray(at, (at += count)));
-      let trace = this.traces.get(id);
-      if (replaces || trace?.names.length !== names.length) this.traces.set(id, (trace = new Trace(names)));
-      trace.append(rows);
-      trace.latest = values.subarray(at, (at += names.length));
+    const reader = new Unpacker(buffer);
+    for (const [id, listed, count, replaces, isPacked] of message.traces) {
+      const [names, traces] = [message.names[listed], id.startsWith("mean ") ? this.means : this.traces];
+      const [latest, x] = [reader.floats(names.length), reader.floats(count)];
+      const rows = isPacked ? reader.packedRows(names.length, count) : names.map(() => reader.floats(count));
+      if (replaces || traces.get(id)?.names.length !== names.length) traces.set(id, new Trace(names));
+      Object.assign(traces.get(id), { latest }).append([x, ...rows]);
     }
     this.changed();
+  }
+
+  #describe(spec) {
+    if (!this.spec) this.zoom = spec.zoom ?? null;
+    const named = (keys, rows) => rows.map((row) => Object.fromEntries(keys.map((key, place) => [key, row[place]])));
+    const [spans, marks] = [spec.spans, spec.marks].map((rows) => named(["name", "start", "end", "depth"], rows));
+    const lines = named(["id", "worker", "label", "detail", "colour", "dash", "is_muted"], spec.lines);
+    this.spec = { ...spec, lines, spans, marks };
   }
 
   changed() {
@@ -57,7 +69,8 @@ class Store {
   }
 
   linesOf(name) {
-    return this.spec.lines.filter((line) => this.traces.get(line.id)?.names.includes(name));
+    const isChosen = (line) => this.worker === null || line.worker === this.worker;
+    return this.spec.lines.filter((line) => isChosen(line) && this.traces.get(line.id)?.names.includes(name));
   }
 
   get extent() {
@@ -91,6 +104,32 @@ class Trace {
       joined.set(old);
       joined.set(rows[place] ?? [], old.length);
       return joined;
+    });
+  }
+}
+
+class Unpacker {
+  #at = 0;
+
+  constructor({ buffer, byteOffset, byteLength }) {
+    this.bytes = new Uint8Array(buffer, byteOffset, byteLength);
+  }
+
+  #next(count) {
+    return this.bytes.slice(this.#at, (this.#at += count));
+  }
+
+  floats(count) {
+    return new Float32Array(this.#next(4 * count).buffer);
+  }
+
+  /** Reads rows of a byte a value, each between its own lowest and highest; 255 is a missing value. */
+  packedRows(rows, count) {
+    const heads = this.floats(3 * rows);
+    return Array.from({ length: rows }, (_, row) => {
+      const [low, high, varies] = heads.subarray(3 * row);
+      const levels = varies ? this.#next(count) : new Uint8Array(count);
+      return Float32Array.from(levels, (level) => (level === 255 ? NaN : low + ((high - low) * level) / 254));
     });
   }
 }

@@ -1,0 +1,3 @@
+from gpunb.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,36 @@
+"""The diagnoses' thresholds. docs/diagnoses.md lists the same table."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+
+from gpunb.analysis.tally import IDLE_SM
+from gpunb.text import listed
+
+THRESHOLDS: dict[str, tuple[float, str]] = {
+    "min_seconds": (5, "A shorter run, or stretch of work, is not judged"),
+    "min_samples": (10, "Nor is one with fewer samples"),
+    "idle_sm": (IDLE_SM, "Utilisation (%) up to which a GPU is idle"),
+    "unused_pct": (2, "A GPU that is not idle for less of the time (%) is unused"),
+    "unused_seconds": (30, "How long a run must be for `unused`, if none of its GPUs works"),
+    "low_sm": (50, "Mean utilisation (%) below which a working GPU is starved"),
+    "cpu_full_pct": (90, "Share of the allotted cores (%) from which all count as busy"),
+    "io_mb_s": (100, "Disk or network reading (MB/s) that counts as heavy"),
+    "line_pct": (25, "Share of the time (%) from which a line is named"),
+    "growth_mib": (256, "Least steady growth of memory (MiB); also 2% of the GPU's memory"),
+    "memory_full_pct": (96, "Share of memory (%) from which it is nearly full"),
+    "throttled_pct": (10, "Share of the busy time (%) that a GPU must be throttled"),
+    "hot_celsius": (83, "Core temperature from which a low clock is put down to heat; 7 more for memory"),
+    "slow_clock_pct": (75, "A clock below this share (%) of its own best, or of its peers', is slow"),
+    "shared_mib": (256, "Memory (MiB) from which another process counts as sharing a GPU"),
+    "gap_pct": (5, "Share of the time (%) without samples that is reported"),
+}
+
+
+def thresholds_with(overrides: Mapping[str, float]) -> dict[str, float]:
+    for name, value in overrides.items():
+        if name not in THRESHOLDS:
+            raise ValueError(f"There is no threshold {name!r}. Choose from: {listed(THRESHOLDS)}.")
+        if not isinstance(value, Real) or math.isnan(value):
+            raise ValueError(f"{name}= takes a number, not {value!r}.")
+    return {name: overrides.get(name, default) for name, (default, _) in THRESHOLDS.items()}

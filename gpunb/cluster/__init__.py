@@ -1,0 +1,1 @@
+"""Recording the machines of a Dask cluster, over Dask's own channel."""
