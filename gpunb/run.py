@@ -98,6 +98,7 @@ class Run:
 
     @property
     def status(self) -> Status:
+        self._seen_at = -math.inf
         return self._contents.status
 
     @property

@@ -11,7 +11,9 @@ import nbformat
 import pytest
 from kernel import Kernel
 from PIL import Image
-from support import ROOT
+from support import ROOT, wait_until
+
+import gpunb
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -262,3 +264,45 @@ def test_a_failing_cell_stops_a_batch_run(tmp_path, command):
     assert not (tmp_path / "went-on").exists()
     (log,) = (tmp_path / "store").glob("*.gpulog")
     assert json.loads(log.read_text().splitlines()[-1].removeprefix("#end "))["status"] == "failed"
+
+
+def test_every_cell_becomes_a_span_under_one_widget(kernel):
+    started = kernel.run("%gpulog on -o day")
+    numbers = [
+        kernel.run(code).of_kind("execute_input")[0]["execution_count"]
+        for code in ("with gpunb.span('inner'): pass", "1 / 0")
+    ]
+    ended = kernel.run("%gpulog off")
+
+    assert WIDGET in started.displays[0]
+    assert "image/png" in ended.displays[0]
+    assert ended.of_kind("display_data") == []
+    expected = [(f"cell {numbers[0]}", 0), ("inner", 1), (f"cell {numbers[1]}", 0)]
+    assert kernel.value("list(zip(day.spans.name, day.spans.depth.tolist()))") == repr(expected)
+    assert "takes on or off" in kernel.run("%gpulog maybe").stream("stderr")
+
+
+def test_a_starved_cell_ends_with_its_finding_and_its_line(kernel):
+    kernel.run("def batches():\n    for _ in range(14):\n        time.sleep(0.35)\n        yield")
+    reply = kernel.run("%%gpulog -o run\nfor batch in batches():\n    gpunb.sim.compute(0.1)")
+
+    assert "input-bound" in reply.displays[0]["text/html"]
+    assert "line 3 of batches(), `time.sleep(0.35)`" in reply.displays[0]["text/plain"]
+    assert kernel.value("run.lines().line[:2].tolist()") == "[3, 3]"
+    assert "input-bound" in kernel.value("run")
+
+
+def test_after_the_kernel_is_killed_a_new_one_says_what_happened(simulated):
+    doomed = Kernel()
+    doomed.run("%load_ext gpunb\nimport gpunb, os, time")
+    doomed.send("%%gpulog\ntime.sleep(1)\nos.kill(os.getpid(), 9)")
+    wait_until(lambda: not doomed.manager.is_alive())
+    doomed.manager.restart_kernel(now=True)
+    doomed.client.wait_for_ready(60)
+    wait_until(lambda: gpunb.last().status == "died")
+    assert "last seen on line 2, `time.sleep(1)`. Neither" in doomed.value("import gpunb; gpunb.last()")
+
+    doomed.run("gpunb.start()")
+    doomed.manager.restart_kernel()
+    doomed.close()
+    assert gpunb.last().status == "interrupted"

@@ -145,7 +145,7 @@ def test_it_says_where_cudas_order_may_differ(driver, monkeypatch):
 
 
 def test_a_gpu_that_is_not_there_lists_those_that_are(driver):
-    with pytest.raises(gpunb.DeviceError, match="no GPU '5'. Choose from: 0, 1, all"):
+    with pytest.raises(gpunb.DeviceError, match=r"no GPU '5'\. Choose from: 0, 1, all"):
         gpunb.start(gpus=[5])
 
 

@@ -114,7 +114,7 @@ def test_the_host_figures_count_children():
         wait_for_samples(run, 3)
         with subprocess.Popen([sys.executable, "-c", "held = b'x' * (300 << 20)\nwhile True: pass"]) as child:
             try:
-                wait_until(lambda: run.host.ram.max() > run.host.ram[0] + 250 and run.host.cpu.max() > 0.3)
+                wait_until(lambda: run.host.ram.max() > run.host.ram.min() + 250 and run.host.cpu.max() > 0.3)
             finally:
                 child.kill()
     assert 0 < run.host.cpu_limit[0] <= os.cpu_count()

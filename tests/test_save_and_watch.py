@@ -130,6 +130,15 @@ def test_a_guess_at_the_number_of_gpus_is_corrected(tmp_path, following):
     assert shown(feed) == [[1]]
     append(log, "2025/03/14 10:00:00.004, 2 %\n2025/03/14 10:00:01.000, 3 %\n")
     assert (shown(feed), shown(feed, gpu=1)) == ([[1, 3]], [[2]])
+    log.write_text("2025/03/14 10:00:01.004, 4 %\n")
+    assert (shown(feed), shown(feed, gpu=1)) == ([[1, 3]], [[2, 4]])
+
+
+def test_the_latest_entry_of_a_list_shows_once_the_file_rests(tmp_path, following):
+    (tmp_path / "a.log").write_text("GPU[0]\t\t: GPU use (%): 50\n")
+    feed = following(tmp_path / "a.log")
+    feed.poll()
+    assert shown(feed) == [[50]]
 
 
 def test_watching_a_directory_picks_up_new_files(tmp_path, following):

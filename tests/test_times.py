@@ -38,6 +38,8 @@ def test_samples_without_times_are_counted_and_the_axis_says_so():
         ("2025-03-14T15:04:{}+05:30", "2025-03-14 09:34:05Z"),
         ("===== 2025-03-14 15:04:{} =====", "2025-03-14 15:04:05"),
         ("2025年 03月 14日 星期五 15:04:{} CST", "2025-03-14 15:04:05"),
+        ("Fr 14. Mär 15:04:{} CET 2025", "2025-03-14 15:04:05"),
+        ("=== Sample at Fri Mar 14 15:04:{} UTC 2025 ===", "2025-03-14 15:04:05Z"),
         ("17419646{}", "2025-03-14 15:03:25Z"),
         ("Tue 03/04/2025\n15:04:{}", "2025-03-04 15:04:05"),
     ],
@@ -65,7 +67,7 @@ def test_a_wrapper_may_put_the_time_before_each_line():
 
 
 def test_day_or_month_first_is_shown_by_the_file_or_asked_for():
-    with pytest.raises(gpunb.LogError, match="03/04/2025.*dayfirst="):
+    with pytest.raises(gpunb.LogError, match=r"03/04/2025.*dayfirst="):
         read(query("03/04/2025 10:00:00"))
     assert read(query("03/04/2025 10:00:00"), dayfirst=True).df.timestamp[0].month == 4
     assert read(query("03/04/2025 23:59:59", "04/04/2025 00:00:01")).df.elapsed.tolist() == [0, 2]
@@ -77,6 +79,9 @@ def test_day_or_month_first_is_shown_by_the_file_or_asked_for():
 def test_times_that_a_spreadsheet_cut_short():
     assert read(query("59:58.5", "59:59.5", "00:00.5")).df.elapsed.tolist() == [0, 1, 2]
     assert read(query("45730.50000", "45730.75000")).df.timestamp[1] == pd.Timestamp("2025-03-14 18:00")
+    assert read(query("10:01.5", "10:02.5", "10:02.4")).df.elapsed.tolist() == [0, 0.9, 1]
+    assert read(query("45730", "45730.125")).df.elapsed.tolist() == [0, 10800]
+    assert read(query("3/13/2025 11:59:59 p.m.", "3/14/2025")).df.elapsed.tolist() == [0, 1]
     minutes = query(*(f"3/14/2025 10:0{minute}" for minute in (0, 1, 1, 1, 2, 2)))
     assert read(minutes).df.elapsed.tolist() == [0, 20, 40, 60, 80, 100]
 

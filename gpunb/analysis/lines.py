@@ -21,12 +21,9 @@ def line_table(facts: Facts) -> pd.DataFrame:
     if contents.windows is not None:
         lengths = np.diff(contents.windows)[:, 0]
         passed = np.column_stack((np.cumsum(lengths) - lengths, np.cumsum(lengths))).ravel()
-        inside = (
-            np.interp(stretches[["start", "end"]], contents.windows.ravel(), passed)
-            if len(lengths)
-            else np.zeros((len(seconds), 2))
-        )
-        seconds = pd.Series(inside[:, 1] - inside[:, 0])
+        edges, passed = np.append(-1, contents.windows.ravel()), np.append(0, passed)
+        start, end = (np.interp(stretches[key].to_numpy(), edges, passed) for key in ("start", "end"))
+        seconds = pd.Series(np.asarray(end - start))
     stretches = stretches.assign(seconds=seconds)[seconds > 0]
     window = SIMULATED_WINDOW_SECONDS if contents.is_simulated else DRIVER_WINDOW_SECONDS
     rows = [

@@ -53,7 +53,8 @@ def labelled(table: pd.DataFrame, facts: Facts) -> pd.DataFrame:
 def across_gpus(facts: Facts, key: str) -> pd.DataFrame:
     """Combine the job's own GPUs by `worker`, or into one row for the whole `run`."""
     table = _table(facts, facts.own_gpus).assign(run="")
-    return table.groupby(key, sort=False).agg(**_ACROSS_GPUS).reset_index()
+    combined: pd.DataFrame = table.groupby(key, sort=False).agg(**_ACROSS_GPUS)
+    return combined.reset_index()
 
 
 def _by_gpu(facts: Facts) -> pd.DataFrame:

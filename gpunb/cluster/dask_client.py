@@ -91,28 +91,33 @@ class ClusterRecording:
         if self._thread.is_alive():
             self._thread.join(_STOP_SECONDS)
         while time.monotonic() < deadline and not all(link.is_done for link in self._links.values()):
-            wait(self._visit_all(status), deadline - time.monotonic())
+            wait(self._visit_all(status), _POLL_SECONDS)
         for link in self._links.values():
             self._lose(link, "did not answer at the end")
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def _poll_until_stopped(self) -> None:
-        while not self._stopping.wait(_POLL_SECONDS) and not all(self._is_over()):
+        while not self._stopping.wait(_POLL_SECONDS):
+            if self._client.status == "closed":
+                for link in self._links.values():
+                    self._lose(link, "")
+                self._ticket.stop("interrupted")
+                return
             self._visit_all(None)
-
-    def _is_over(self) -> tuple[bool, ...]:
-        return self._client.status != "running", *(link.is_done for link in self._links.values())
 
     def _visit_all(self, status: Status | None) -> list["Future[None]"]:
         """Visit each worker that is not being visited, so that one that hangs holds up no other."""
-        if status is None:
-            with suppress(Exception):
-                for address in self._client.nthreads():
-                    self._links.setdefault(address, _Link(address))
+        with suppress(Exception):
+            present = self._client.nthreads()
+            for address in present if status is None else ():
+                self._links.setdefault(address, _Link(address))
+            # A call to a dead worker only fails after Dask's own long timeout.
+            for link in (link for link in self._links.values() if link.address not in present):
+                self._lose(link, "died or left")
         for link in self._links.values():
             if not link.is_done and (link.job is None or link.job.done()):
                 link.job = self._pool.submit(self._visit, link, status)
-        return [link.job for link in self._links.values() if link.job]
+        return [link.job for link in self._links.values() if link.job and not link.is_done]
 
     def _ask(self, link: _Link, function: Any, *arguments: object) -> Any:
         return self._client.run(function, *arguments, workers=[link.address])[link.address]

@@ -28,14 +28,15 @@ class AmdTableParser(_AmdParser):
 
     @classmethod
     def recognises(cls, line: str, context: Context) -> bool:
-        words = line.lower().split(None, 40)
-        starts_right = any(word in _GPU_HEADINGS for word in words[: 1 + (words[:1] == ["timestamp"])])
-        has_no_values = starts_right and not any(word[0].isdigit() or word[-1] == ":" for word in words)
-        return (
-            has_no_values
-            and line.strip()[0].isupper()
-            and sum(map(is_measurement, line.split())) >= 1
-            and (all(not word.islower() for word in line.split()))
+        words = re.sub(r"\[.*?\]", "", line[:1000]).split()
+        leading = [word.lower() for word in words[: 1 + (words[:1] == ["TIMESTAMP"])]]
+        if not set(leading) & set(_GPU_HEADINGS) or any(
+            word.islower() or word[0].isdigit() for word in words
+        ):
+            return False
+        measured = sum(map(is_measurement, words))
+        return measured >= 2 or (
+            measured == 1 and line.isupper() and len(words) - len(leading) - words.count("XCP") == 1
         )
 
     def take(self, line: str) -> bool:
@@ -74,16 +75,14 @@ class AmdTableParser(_AmdParser):
         # An empty cell shifts the others, so each goes to the heading that it stands under.
         row = dict.fromkeys(names, "")
         for cell in cells:
-            name = min(
-                zip(names, self._headings, strict=True), key=lambda h: abs(h[1].start() - cell.start())
-            )[0]
+            name = names[max(0, sum(heading.start() <= cell.start() + 2 for heading in self._headings) - 1)]
             row[name] = f"{row[name]} {cell[0]}".strip()
         if not row[names[-1]] or len(cells) < len(names) - 2:
             raise ValueError(line)
         return row
 
     def resembles_row(self, line: str) -> bool:
-        return re.match(r"\s*\d+\s+(?:\d|N/A|\[0x)", line) is not None
+        return re.match(r"\s*\d+\s+(?:\d+\s|[\d.]+ ?(?:\S?[cC]|W)\b|N/A|\[0x|[\d.]*$)", line) is not None
 
 
 class AmdCsvParser(_AmdParser):
@@ -112,6 +111,8 @@ class AmdCsvParser(_AmdParser):
             check_width(len(self._headings))
             return True
         cells = delimited.trimmed(delimited.split(line, self._delimiter), len(self._headings))
+        if self._delimiter != ",":
+            cells = [re.sub(r"^(\d+),(\d+)$", r"\1.\2", cell) for cell in cells]
         row = dict(zip(self._headings, cells, strict=True))
         gpu = index_in(row.get("device", row.get("gpu", "")).lower().removeprefix("card"))
         is_whole = cells[-1] == self._last_cell != "" or cannot_be_cut(
@@ -188,6 +189,9 @@ class AmdListParser(_AmdParser):
         for gpu, entries in self._found.items():
             add_sample(self.sink, gpu, entries.items(), self._stamp)
         self._found = {}
+
+    def pause(self) -> None:
+        self._release()
 
     def finish(self) -> None:
         self._release()

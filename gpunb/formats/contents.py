@@ -86,7 +86,7 @@ class Contents:
 
     @cached_property
     def numbers(self) -> dict[Log, dict[int, int]]:
-        return numbers_of(log for log in self.shifts if log in set(self.logs))
+        return numbers_of(filter(set(self.logs).__contains__, self.shifts))
 
     @cached_property
     def inventory(self) -> dict[tuple[str, int], Device]:
@@ -143,9 +143,8 @@ class Contents:
         """With each span's `peaks` by GPU, which `run.spans` leaves out."""
         frame = records.span_frame(self.logs, self.shifts, (self.wider or self).ends)
         pairs = zip(frame.pop("log"), frame["peaks"], strict=True)
-        frame["peaks"] = [
-            {self.numbers[log].get(gpu): mib for gpu, mib in peaks.items()} for log, peaks in pairs
-        ]
+        renumbered = [{self.numbers[log].get(gpu): mib for gpu, mib in peaks.items()} for log, peaks in pairs]
+        frame["peaks"] = pd.Series(renumbered, dtype=object)
         return frame[self._overlap(frame["start"].to_numpy(), frame["end"].to_numpy())].reset_index(drop=True)
 
     @cached_property

@@ -62,6 +62,9 @@ class _Monitor(Parser):
     def has_own_times(self) -> bool:
         return "time" in self._names
 
+    def header(self) -> list[str]:
+        return [self._header, self._units_line]
+
     def take(self, line: str) -> bool:
         if "#" not in line[:8]:
             return self._take_row(line)
@@ -111,6 +114,14 @@ class _Monitor(Parser):
                 raise ValueError(text)
             self._time_text, self._stamp = text, stamp
         return self._stamp if self.has_own_times() else None, index_in(cells[place])
+
+
+def _has_overflowed(line: str, ends: list[int], usual: list[int]) -> bool:
+    """Tell whether a row is out of line only because a number is too long for its column."""
+    place = next(
+        (place for place, (end, expected) in enumerate(zip(ends, usual, strict=False)) if end != expected), 0
+    )
+    return place > 0 and ends[place] > usual[place] and line[ends[place - 1] + 1] != " "
 
 
 def _number(cell: str) -> float:
@@ -173,7 +184,11 @@ class DmonParser(_Monitor):
                 return True
             if ends[first:-1] == self._ends[first:-1] and ends[-1] < self._ends[-1] and len(ends) > first + 2:
                 return False
-            if self._model and any("." in cell for cell in cells[first:]):
+            if (
+                self._model
+                and "^C" not in line
+                and not _has_overflowed(line, ends[first:], self._ends[first:])
+            ):
                 return False
         last = cells[-1]
         if not self.context.is_cut:
@@ -188,13 +203,20 @@ class DmonParser(_Monitor):
         start = _ROW_LIKE.match(line)
         if not self._names:
             return False
-        if not start or not re.search(r"\d", start[0]):
+        if not start or not re.search(r"\d", start[0]) or re.search(r"\d\.\d", start[0]):
             return self._ends_like_row(line)
-        return start.end() == len(line) or len(start[0].split()) >= min(4, len(self._names) - 1)
+        # A job's own numbers seldom line up with the columns.
+        is_in_line = (
+            not self._model or _word_ends(start[0])[:1] == _word_ends(self._model)[:1] or self.context.is_cut
+        )
+        is_long = len(start[0].split()) >= min(4, len(self._names) - 1)
+        return (is_in_line and (is_long or start.end() == len(line))) or (
+            start.end() < len(line) and self._ends_like_row(line)
+        )
 
     def _ends_like_row(self, line: str) -> bool:
         cells = line.split()[self._first_value - 1 - len(self._names) :]
-        return len(cells) > 2 and all(cell == "-" or cell.isdigit() for cell in cells)
+        return len(cells) > 2 and all(cell == "-" or cell.isdigit() for cell in cells) and "  " in line
 
     def take_many(self, lines: Lines) -> Bulk | None:
         import numpy as np
@@ -243,4 +265,7 @@ class PmonParser(_Monitor):
 
     def resembles_row(self, line: str) -> bool:
         start = _ROW_LIKE.match(line)
-        return bool(start and self._names and len(start[0].split()) > self._names.index("gpu") + 1)
+        is_long = start and self._names and len(start[0].split()) > self._names.index("gpu") + 1
+        return bool(
+            start and is_long and (self._delimiter or "  " in line) and not re.search(r"\d[.,-]\d", start[0])
+        )

@@ -36,8 +36,10 @@ def assemble(parts: list[Part], damage: list[str], zone: Any = None) -> Contents
         ):
             log.note("It has no times, so it is taken to start with the earliest log.")
     if not any(part.samples or part.host or part.processes for part in parts):
+        why = "No row is whole." if damage else "Its tool may have been stopped before it wrote any."
+        is_idle = all(part.log.devices and part.log.info.source == "nvidia-smi pmon" for part in parts)
         logs[0].note(
-            "The log has a header but no rows. Its tool may have been stopped before it wrote any.", True
+            "No process ran." if is_idle else f"The log has a header but no rows. {why}", not is_idle
         )
     shifts = _shifts(parts)
     order = {worker: place for place, worker in enumerate(dict.fromkeys(log.info.worker for log in logs))}

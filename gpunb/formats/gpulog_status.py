@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import fields
 from itertools import takewhile
@@ -23,7 +23,7 @@ _ROW_TIME = re.compile(r"(?:#host)? (\d{8} \d\d:\d\d:\d\d\.\d{3}) ")
 
 _Record = TypeVar("_Record", RunInfo, Device, Span, Mark, CodeLine, Ending)
 _PART = re.compile(r"\.[0-9a-f]{8}\.part\d{4,}(?=\.|$)")
-_hints_of = functools.cache(get_type_hints)
+_hints_of: Callable[[Any], dict[str, Any]] = functools.cache(get_type_hints)
 
 
 def from_record(kind: type[_Record], content: Mapping[str, Any]) -> _Record:
@@ -125,9 +125,9 @@ def is_part(path: Path) -> bool:
 def earlier_parts(path: Path, run_id: str) -> list[Path]:
     """List the parts that were rotated out of a run's log, oldest first."""
     with suppress(OSError):
-        parts = [
-            other for other in path.parent.iterdir() if f".{run_id[:8]}.part" in other.name and is_part(other)
-        ]
+        split = ((other, *other.name.partition(f".{run_id[:8]}.part")) for other in path.parent.iterdir())
+        # A log that was moved aside has a date after its parts' stem.
+        parts = [other for other, stem, mark, _ in split if mark and f"{path.name}.".startswith(f"{stem}.")]
         return sorted(parts, key=lambda part: (len(part.name), part.name))
     return []
 

@@ -98,6 +98,17 @@ class Sink:
 
     def sample(self, gpu: int, values: dict[str, float], when: Stamp | None = None) -> None:
         self.device(gpu)
+        # One turn of a shell loop may ask twice, for different measurements.
+        if (
+            when is None
+            and self.context.stamp
+            and self._stamp_line == self.context.stamp_line
+            and gpu in self._stamped
+        ):
+            earlier = next((row for row in reversed(self.samples[-limits.GPUS :]) if row.gpu == gpu), None)
+            if earlier and earlier.when is self.context.stamp and earlier.values.keys().isdisjoint(values):
+                earlier.values.update(values)
+                return
         self.samples.append(Row(self.context.line_number, when or self.borrow_stamp(gpu), gpu, values))
 
     def process(self, row: ProcessRow, when: Stamp | None = None) -> None:
@@ -143,9 +154,16 @@ class Parser:
     def has_own_times(self) -> bool:
         return False
 
-    def holds_rows(self) -> bool:
-        """Tell whether there are rows that only later lines, or `finish`, will release."""
-        return False
+    def header(self) -> list[str]:
+        """Return the lines without which the current rows could not be read."""
+        return []
+
+    def preview(self) -> Sink | None:
+        """Return a guess at the rows that are held back until later lines explain them."""
+        return None
+
+    def pause(self) -> None:
+        """Release a sample that only its end was awaited for: the file has stopped growing for now."""
 
     def finish(self) -> None:
         pass

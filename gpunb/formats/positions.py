@@ -11,6 +11,9 @@ from gpunb.formats.times import Stamp
 
 _EVIDENCE_ROWS = 256
 _MOST_GPUS = 16
+_USUAL_COUNTS = (1, 2, 3, 4, 8, 16)
+_BLURRED_MS = 25
+"""At such a pace, the pause between samples is no longer than the step between GPUs."""
 _LONGEST_STEP_MS = 400
 """Between two GPUs of one sample."""
 _SLOW_MEASUREMENTS = ("fb", "fb_total", "memory.free", "temp", "fan", "pwr_limit", "power.limit")
@@ -24,7 +27,8 @@ class Unplaced(NamedTuple):
     values: dict[str, float]
     name: str | None
     is_first: bool
-    """Whether a header, a date or a rule stands right above it."""
+    """Whether a header or a date stands right above it."""
+    is_after_rule: bool
     rows_lost: int
 
 
@@ -67,16 +71,38 @@ class Positions:
         self._next, self._latest = self._next + 1, row
 
     def _count_gpus(self, rows: Sequence[Unplaced]) -> int:
-        count = self._count_by_time(rows) or _count_by_marks(rows) or _count_by_values(rows)
+        times = [row.when.ms for row in rows if row.when]
+        by_time, by_marks, by_values = (
+            self._count_by_time(rows),
+            _count_by_marks(rows),
+            _count_by_values(rows),
+        )
+        # Times that were cut to seconds or minutes make many samples look like one.
+        is_coarse = bool(times) and not any(ms % 1000 for ms in times)
+        is_blurred = by_time == 1 and self._pause_ms < _BLURRED_MS
+        if (is_coarse and by_time != 1) or is_blurred:
+            is_by_minute = not any(ms % 60_000 for ms in times)
+            count = by_values or by_marks or (None if is_by_minute else by_time)
+            self._pause_ms = self._pause_ms if count == by_time else math.inf
+        else:
+            count = by_time or by_marks or by_values
+        turns = sum(row.is_first or row.is_after_rule for row in rows)
+        is_sure = (
+            count in (1, by_values)
+            or (count == by_time and not is_coarse)
+            or (count == by_marks and (turns > 2 or count in _USUAL_COUNTS))
+        )
+        advice = "give their number with gpu_count=, and add `index` to the query next time."
         if count is None and len(rows) > 1:
             self._sink.log.note(
-                "Nothing tells GPUs apart, so all rows are taken as one GPU's. If there are several, "
-                "give their number with gpu_count=, and add `index` to the query next time.",
-                urgent=True,
+                f"Nothing tells GPUs apart, so all rows are taken as one GPU's. If there are several, {advice}",
+                True,
             )
         elif count and count > 1:
+            doubt = "" if is_sure else f" That is a guess: if it is wrong, {advice}"
             self._sink.log.note(
-                f"The log names no GPUs: {count} are told apart by their order in each sample."
+                f"The log names no GPUs: {count} are told apart by their order in each sample.{doubt}",
+                not is_sure,
             )
         return count or 1
 
@@ -89,7 +115,6 @@ class Positions:
         pause_ms = min(_LONGEST_STEP_MS, steps[int(0.95 * len(steps))] / 2)
         starts = [row.is_first or _step_ms(before, row) > pause_ms for before, row in pairwise(rows)]
         count = _usual_size(rows, starts)
-        # Times that were cut to whole minutes make many samples look like one.
         if count is None or count > _MOST_GPUS:
             self._pause_ms = math.inf
             return None
@@ -113,10 +138,11 @@ def _usual_size(rows: Sequence[Unplaced], starts: Sequence[bool]) -> int | None:
 
 
 def _count_by_marks(rows: Sequence[Unplaced]) -> int | None:
-    count = _usual_size(rows, [row.is_first for row in rows[1:]])
-    if count is None and rows[0].stamp:
-        count = len(rows)  # One `date` line and one sample.
-    return count if count and count <= _MOST_GPUS else None
+    starts = [row.is_first or row.is_after_rule for row in rows[1:]]
+    count = _usual_size(rows, starts) or (len(rows) if rows[0].stamp and len(rows) in _USUAL_COUNTS else None)
+    # One rule among many rows is the job's, not the end of a sample.
+    is_regular = count and 2 * count * (1 + sum(starts)) > len(rows)
+    return count if count and is_regular and count <= _MOST_GPUS else None
 
 
 def _count_by_values(rows: Sequence[Unplaced]) -> int | None:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from gpunb.formats import delimited
 from gpunb.formats.cells import cannot_be_cut, index_in, is_placeholder
 from gpunb.formats.model import ProcessRow
-from gpunb.formats.parser import Context, Parser, check_width
+from gpunb.formats.parser import Context, Parser, Sink, check_width
 from gpunb.formats.positions import Positions, Unplaced
 from gpunb.formats.query_fields import Field, derive
-from gpunb.formats.times import Stamp
+from gpunb.formats.times import Calendar, Stamp
 
 if TYPE_CHECKING:
     from gpunb.formats.blocks import Bulk, Lines
@@ -28,6 +28,7 @@ _IDENTITIES = {
 }
 _CONSTANTS = {"fb_total", "pwr_limit", "power.limit"}
 _RULE = re.compile(r"\s*([-=*#_])\1{2,}\s*")
+_LOST_GPU = re.compile(r"Unable to determine the device handle|\[?GPU is lost")
 _TYPICAL_CELL = re.compile(r"\d (?:%|MiB|W|MHz)(?:[,;\t]|$)|^\d{4}/\d\d/|^\[N/A\]|GPU-[0-9a-f]{8}")
 
 
@@ -38,6 +39,8 @@ class _Query:
         self.delimiter = delimiter
         self.fields = [Field(heading, decimal_comma=delimiter != ",") for heading in headings]
         self.places = {field.role: place for place, field in reversed(list(enumerate(self.fields)))}
+        self.is_spaced: bool | None = None
+        """Whether its rows have a space after each comma; None before the first."""
         if "pid" in self.places and "name" in self.places and headings[self.places["name"]].lower() == "name":
             self.places.setdefault("process", self.places.pop("name"))
         self.values = [(place, field) for place, field in enumerate(self.fields) if field.role == "value"]
@@ -49,6 +52,24 @@ class _Query:
         self.time_model = ""
         self.key_role = next((role for role in ("index", *_IDENTITIES) if role in self.places), None)
         self.readers: dict[tuple[int, bool], CellReader] = {}
+
+    def settle_roles(self, cells: Sequence[str], calendar: Calendar) -> None:
+        """Give the columns with home-made names their roles, by what the first row holds."""
+        for place, field in self.values[:]:
+            role, cell = field.likely_role, cells[place]
+            is_time = (
+                role in ("time", "date") and re.search(r"\d[-/:]\d|\d{10}", cell) and calendar.parse(cell)
+            )
+            is_index = (
+                role == "index"
+                and cell.isdecimal()
+                and (field.name != "gpu" or any(f.name == "sm" for f in self.fields))
+            )
+            role = "time" if role == "date" and ":" in cell else role
+            if role and role not in self.places and (is_time or is_index):
+                field.role, self.places[role] = role, place
+                self.key_role = role if is_index else self.key_role
+                self.values.remove((place, field))
 
     def is_nvidias(self) -> bool:
         roles = self.places.keys()
@@ -94,8 +115,9 @@ class QueryParser(Parser):
         self._header = ""
         self._by_header: dict[str, _Query] = {}
         self._positions = Positions(self.sink, context.options.gpu_count)
-        self._is_first = True
+        self._is_first, self._is_after_rule = True, False
         self._stamp_line = self._drops_seen = self._inventory_rows = 0
+        self._owners: dict[int, str] = {}
         self._last_cells: dict[str | None, str] = {}
 
     @classmethod
@@ -105,8 +127,16 @@ class QueryParser(Parser):
     def has_own_times(self) -> bool:
         return self._query is not None and "time" in self._query.places
 
-    def holds_rows(self) -> bool:
-        return bool(self._positions.held)
+    def header(self) -> list[str]:
+        return [self._header] if self._header else []
+
+    def preview(self) -> Sink | None:
+        if not self._positions.held:
+            return None
+        guess = Positions(sink := Sink(Context(self.context.worker), self.title, self.vendor), None)
+        guess.held, sink.derive, sink.log.units = self._positions.held, derive, self.sink.log.units
+        guess.release()
+        return sink
 
     def finish(self) -> None:
         self._positions.release()
@@ -117,7 +147,10 @@ class QueryParser(Parser):
         if not line.strip(' \t,;"'):
             return False
         if _RULE.fullmatch(line.rstrip(",;")):
-            self._mark_first()
+            self._is_after_rule = True
+            return False
+        if _LOST_GPU.match(line):  # It stands where that GPU's row would.
+            self._drops_seen -= 1
             return False
         if self._query:
             return self._take_row(line, self._query)
@@ -133,7 +166,7 @@ class QueryParser(Parser):
             self._by_header[line], self._header = query, line
             self._switch_to(query)
             self._mark_first()
-            query.has_units, self._inventory_rows = False, 0
+            query.has_units, query.is_spaced, self._inventory_rows = False, None, 0
         return True
 
     def _switch_to(self, query: _Query) -> None:
@@ -161,8 +194,15 @@ class QueryParser(Parser):
             ]
         if len(cells) != count or (not cells[-1] and ", " in line and query.fields[-1].role != "text"):
             return False
+        if query.is_spaced and count > 1 and not line.partition(query.delimiter)[2].startswith(" "):
+            return False
+        if query.is_spaced is None:
+            query.settle_roles(cells, self.context.calendar)
         if "time" in query.places and not when:
-            when = self._time(cells[query.places["time"]], query)
+            when = self._time(
+                " ".join(cells[query.places[role]] for role in ("date", "time") if role in query.places),
+                query,
+            )
         has_units = any(
             field.prints_unit and re.search(r"\d ?[%A-Z]", cells[place]) for place, field in query.values
         )
@@ -183,6 +223,8 @@ class QueryParser(Parser):
             self._inventory_rows += 1
         query.has_units = query.has_units or has_units or cells[-1].endswith("MiB")
         self._last_cells[key] = cells[-1]
+        if query.is_spaced is None:
+            query.is_spaced = line.count(", ") >= count - 1 > 0 and '"' not in line
         return True
 
     def _time(self, text: str, query: _Query) -> Stamp:
@@ -224,7 +266,15 @@ class QueryParser(Parser):
         """Return a row's GPU; None if only its position can tell."""
         known, identities = self.sink.log.identities, self._identities(cells, query)
         if "index" in query.places:
-            gpu = index_in(re.sub(r"[.,]0+$", "", cells[query.places["index"]]))
+            gpu = index = index_in(re.sub(r"[.,]0+$", "", cells[query.places["index"]]))
+            # Under Slurm each task may call its own GPU number 0, and so does each machine.
+            owner = " ".join(filter(None, (query.cell(cells, "host"), query.cell(cells, "uuid")))).lower()
+            if owner and self._owners.setdefault(index, owner) != owner:
+                gpu = known.setdefault(f"{index} {owner}", max(self.sink.log.devices, default=0) + 1)
+                self._owners[gpu], self.sink.device(gpu).vendor_index = f"{index} {owner}", index
+                self.sink.log.note(
+                    "Different devices share an index, so some are renumbered: see run.devices.", True
+                )
         elif not identities:
             return None
         elif identities[0] in known:
@@ -262,7 +312,12 @@ class QueryParser(Parser):
                 self._drops_seen, sum(line < context.stamp_line for line in context.dropped)
             )
         lost, name = len(context.dropped) - self._drops_seen, query.cell(cells, "name")
-        self._positions.add(Unplaced(context.line_number, when, stamp, values, name, self._is_first, lost))
+        self._positions.add(
+            Unplaced(
+                context.line_number, when, stamp, values, name, self._is_first, self._is_after_rule, lost
+            )
+        )
+        self._is_after_rule = False
         self._is_first, self._drops_seen = False, len(context.dropped)
 
     def _take_process(self, cells: Sequence[str], query: _Query, when: Stamp | None) -> None:
@@ -280,7 +335,13 @@ class QueryParser(Parser):
         numeric = sum(
             re.fullmatch(r"[\d.,:/ -]+(?:%|Mi?B?|W|MH?z?)?|\[.*", cell) is not None for cell in cells
         )
-        return 2 * numeric > len(cells) or (len(cells) > 1 and _TYPICAL_CELL.search(line) is not None)
+        if _TYPICAL_CELL.search(line):
+            return len(cells) > 1 or self.context.is_cut or line.startswith("20")
+        # Bare numbers could be the job's own, unless they are laid out like the rows.
+        is_alike = (
+            len(cells) > 1 and (", " in line) == bool(query.is_spaced) and not re.match(r"\s*[\[(]\d", line)
+        )
+        return 2 * numeric > len(cells) and (is_alike or self.context.is_cut or query.is_spaced is None)
 
     def take_many(self, lines: Lines) -> Bulk | None:
         import numpy as np
@@ -289,10 +350,15 @@ class QueryParser(Parser):
         from gpunb.formats.delimited_bulk import cells_of, times_like
 
         query = self._query
-        if not query or not query.has_samples or (self.has_own_times() and not query.time_model):
+        if (
+            not query
+            or not query.has_samples
+            or query.is_spaced is None
+            or (self.has_own_times() and not query.time_model)
+        ):
             return None
         is_alone = query.key_role is None and self._positions.count == 1
-        if not is_alone and query.key_role in (None, "serial"):
+        if (not is_alone and query.key_role in (None, "serial")) or query.places.keys() & {"host", "date"}:
             return None
         count = len(query.fields)
         which, cells = cells_of(lines, query.delimiter, count)
@@ -308,6 +374,10 @@ class QueryParser(Parser):
             ms = times_like(query.time_model, cells[query.places["time"]])
             clock = CLOCKS.index("utc" if "+" in query.time_model else "local")
         is_good = np.asarray(~np.isinf([ms, *read.values()]).any(axis=0))
+        if query.is_spaced:
+            is_good &= np.frombuffer(lines.data, np.uint8)[cells[1].starts] == ord(" ")
+        if query.key_role == "index" and "uuid" in query.places:
+            is_good &= read[query.places["index"]] == read[query.places["uuid"]]
         gpu = np.where(is_good, read[query.places[query.key_role]] if query.key_role else 0, 0).astype(
             np.int64
         )

@@ -52,6 +52,7 @@ _THROTTLE_BITS = {
 _ROLES = {
     "timestamp": "time",
     "index": "index",
+    "hostname": "host",
     "uuid": "uuid",
     "gpu.uuid": "uuid",
     "pci.bus.id": "bus",
@@ -66,8 +67,17 @@ _ROLES = {
     "used.memory": "process_memory",
     "used.gpu.memory": "process_memory",
 }
+# People write headers of their own. These roles hold only if the first row bears them out.
+_LIKELY_ROLES = {
+    "time": "time",
+    "datetime": "time",
+    "date": "date",
+    "gpu": "index",
+    "gpu.id": "index",
+    "gpu.index": "index",
+}
 _DESCRIPTIVE = re.compile(
-    r"count|hostname|compute\.(?:cap|mode)|vbios\..*|(?:pci|inforom|vgpu|platform|fabric|display|driver|gom|gsp)\..*"
+    r"count|compute\.(?:cap|mode)|vbios\..*|(?:pci|inforom|vgpu|platform|fabric|display|driver|gom|gsp)\..*"
     r"|.*\bmode\b.*|clocks\.event\.reasons\.supported|accounting\..*"
 )
 _NVIDIA_FAMILY = re.compile(
@@ -92,6 +102,7 @@ class Field:
             raise ValueError(heading)
         key, self.written_unit = _key(match[1]), match[2] or ""
         self.role = _ROLES.get(key) or ("text" if _DESCRIPTIVE.fullmatch(key) else "value")
+        self.likely_role = None if self.written_unit else _LIKELY_ROLES.get(key)
         self.is_nvidias = key in _MEASUREMENTS or _NVIDIA_FAMILY.fullmatch(key) is not None
         self.is_known = self.is_nvidias or self.role != "value"
         own_name = key if key.startswith(("memory.", "power.draw")) else match[1].lower().replace(" ", "_")
@@ -128,7 +139,11 @@ class Field:
             return _WORDS[lowered]
         if self.name == "pstate":
             cell = lowered.removeprefix("p")
-        number, unit = number_and_unit(cell, self._decimal_comma, whole=self.unit in ("MiB", "MHz"))
+        number, unit = number_and_unit(
+            cell,
+            self._decimal_comma or (self.unit == "W" and not cell.startswith("1,")),
+            whole=self.unit in ("MiB", "MHz"),
+        )
         scale = factor(unit or self.written_unit, self.unit) if self.unit else 1
         ceiling = 255 if self.name == "fan" else _CEILINGS.get(self.unit, math.inf)
         if scale is None or (self._is_strict and abs(number * scale) > ceiling):

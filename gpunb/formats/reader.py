@@ -15,7 +15,7 @@ from gpunb.formats.blocks import Block, Lines, Table, in_file_order, table_of
 from gpunb.formats.files import LogFile
 from gpunb.formats.known import why_unknown
 from gpunb.formats.model import Log
-from gpunb.formats.parser import Context, Options, Row, Sighting, Sink
+from gpunb.formats.parser import Context, Options, Parser, Row, Sighting, Sink
 from gpunb.formats.scanner import Scanner
 from gpunb.formats.text_source import TextSource, too_long
 from gpunb.formats.timeline import Timeline
@@ -57,14 +57,36 @@ class Reader:
     @property
     def logs(self) -> list[Log]:
         sinks = (sink for scanner in self._scanners for sink in scanner.context.sinks)
-        return [sink.log for sink in sinks if sink.is_confirmed]
+        logs = [sink.log for sink in sinks if sink.is_confirmed]
+        # A header that a batch script printed for its ranks is no worker.
+        has_ranks = any(scanner.parsers for scanner in self._ranks.values())
+        return [
+            log for log in logs if log.devices or log.info.worker != self._worker or not has_ranks
+        ] or logs
 
     @property
     def is_known(self) -> bool:
         return bool(self.logs)
 
-    def holds_rows(self) -> bool:
-        return any(parser.holds_rows() for scanner in self._scanners for parser in scanner.parsers)
+    @property
+    def _parsers(self) -> list[Parser]:
+        return [parser for scanner in self._scanners for parser in scanner.parsers]
+
+    def previews(self) -> Iterator[Batch]:
+        """Yield guesses at the first rows of a log that names no GPUs, each under a log of its own."""
+        for sink in filter(None, (parser.preview() for parser in self._parsers)):
+            _complete(sink, table := table_of(sink.samples))
+            yield Batch(
+                sink.log,
+                Timeline(sink.log, self._options.interval, self._options.zone).place(table),
+                None,
+                [],
+            )
+
+    def pause(self) -> Iterator[Batch]:
+        for parser in self._parsers:
+            parser.pause()
+        yield from self._collect()
 
     def poll(self, is_final: bool = False) -> Iterator[Batch]:
         """Yield what is new. Only a final poll reads a last line that lacks its line break."""
@@ -75,18 +97,14 @@ class Reader:
             if is_final:
                 rest, is_cut = self.source.rest()
                 self._feed(self._indexed(rest), is_cut)
-                yield from self.release()
+                for scanner in self._scanners:
+                    scanner.finish()
+                yield from self._collect()
                 if not self.is_known:
                     raise self._unknown()
         except (LogError, OSError) as error:
             remedy = ". Check the path and its permissions" if isinstance(error, OSError) else ""
             raise self.refusal(reason_of(error) + remedy) from None
-
-    def release(self) -> Iterator[Batch]:
-        """Yield the rows that parsers hold back until they have seen more."""
-        for scanner in self._scanners:
-            scanner.finish()
-        yield from self._collect()
 
     def check_format(self) -> None:
         """Refuse a growing file that is plainly no log. Any other may yet get its header."""
@@ -166,7 +184,9 @@ class Reader:
                 worker = f"{self._worker}:{rank}"
                 self._ranks[rank] = Scanner(Context(worker, self.calendar, self._options))
             self._ranks[rank].context.is_cut = is_cut
-            self._ranks[rank].feed(Lines.join(numbered))
+            lines = Lines.join(numbered)
+            self._ranks[rank].adopt_header([parser for parser in self._parsers if parser.header()][:3], lines)
+            self._ranks[rank].feed(lines)
         self._diverted.clear()
 
     def _divert(self, number: int, line: str) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -18,6 +18,12 @@ _FIRST_WINDOW, _BULK_LINES = 32, 128
 _TAIL_LINES = 16
 _DECORATION = " \t=#*-[],;\"'"
 _SEPARATORS = ' \t,;"\N{REPLACEMENT CHARACTER}'
+_LABELLED_DATE = re.compile(
+    r"(?i:date|time|timestamp)\s?[:=]\s*(.*\d{4}.*)|[\w :]{1,30}? ((?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [\w :+-]{18,40} \d{4})"
+)
+_CLOCK_READING = re.compile(r"\d:\d\d|\d[-/.年]\s*\w+[-/.月]\s*\d|^1[3-9]\d{8}(?:\.\d+|\d{3})?$")
+# tqdm leaves the cursor behind its bar, so that a row written to the same file lands there.
+_PROGRESS_BAR = re.compile(r".{0,500}?\[[\d:]+[<,][^\]]{0,300}(?:it/s|s/it|/s)[^\]]{0,300}\](?=.*\d)")
 
 
 class Scanner:
@@ -72,7 +78,9 @@ class Scanner:
             return
         if self._divert and self._divert(number, line):
             return
-        may_hold_time = ":" in line or len(line) < 40
+        if (bar := _PROGRESS_BAR.match(line)) and self._offer(line := line[bar.end() :]):
+            return
+        may_hold_time = ":" in line or len(line.strip()) < 40
         if may_hold_time and (self._take_time(line) or self._take_prefixed(line)):
             return
         if any(parser.resembles_row(line) for parser in self.parsers):
@@ -106,18 +114,24 @@ class Scanner:
 
     def _take_time(self, line: str) -> bool:
         """Read a line that is only a date or a time, as `date` prints between samples."""
-        text = re.sub(r"(?i)^(?:date|time|timestamp)\s?[:=]\s*", "", line.strip(_DECORATION))
-        calendar = self.context.calendar
-        with self._guess_set_aside():
-            stamp, day_ms = calendar.parse(text), calendar.parse_day(text)
-        if stamp and stamp.kind != "hourly":
-            if stamp.kind == "daily" and self._day_ms is not None:  # cmd.exe prints them on two lines.
-                stamp, self._day_ms = Stamp(self._day_ms + stamp.ms, "local"), None
-            self._set_stamp(stamp)
-        elif day_ms is not None:
-            self._day_ms = day_ms
-        else:
+        text, calendar = line.strip(_DECORATION), self.context.calendar
+        if dated := _LABELLED_DATE.fullmatch(text):
+            text = dated[1] or dated[2]
+        # A job prints durations and numbers too, so only what no job would print counts.
+        if not _CLOCK_READING.search(text):
             return False
+        with self._guess_set_aside():
+            day_ms = calendar.parse_day(text)
+            stamp = calendar.parse(text) if day_ms is None else None
+        if day_ms is not None:
+            self._day_ms = day_ms
+        elif stamp is None or stamp.kind == "hourly":
+            return False
+        elif stamp.kind == "daily" and self._day_ms is not None:  # cmd.exe prints them on two lines.
+            self._set_stamp(Stamp(self._day_ms + stamp.ms, "local"))
+            self._day_ms = None
+        elif stamp.kind != "daily" or re.match(r"\d\d:\d\d(?::|\s*[ap])", text, re.IGNORECASE):
+            self._set_stamp(stamp)
         # A row that is cut inside its time looks the same, but the file ends there.
         return not (self.context.is_cut and any(parser.has_own_times() for parser in self.parsers))
 
@@ -148,6 +162,19 @@ class Scanner:
         self.context.stamp, self.context.stamp_line = stamp, self.context.line_number
         if not (self.parsers and self.parsers[0].has_own_times()):
             self.context.layout_changes += 1
+
+    def adopt_header(self, donors: Sequence[Parser], lines: Lines) -> None:
+        """Take another rank's header, or the batch script's, if one of the first of `lines` is a row under it."""
+        for donor in donors if not any(parser.sink.is_confirmed for parser in self.parsers) else ():
+            trial = Scanner(Context(options=self.context.options))
+            for line in donor.header():
+                trial._take(0, line)
+            if trial.parsers and any(
+                trial._offer_to(trial.parsers[0], line) for _, line in lines[:50].numbered()
+            ):
+                for line in donor.header():
+                    self._take(0, line)
+                return
 
     def finish(self) -> None:
         for parser in self.parsers:

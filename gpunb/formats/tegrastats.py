@@ -29,7 +29,7 @@ class TegrastatsParser(Parser):
         start, words = _START.match(line), line.split()
         if not start or line.count("(lfb") > 1 + line.count("IRAM"):
             return False
-        ends_well = re.search(r"(?:/\d+(?:mW)?|\dC|[%\]]|@\d+|off|\s)$", line) is not None
+        ends_well = re.search(r"(?:/\d+(?:mW)?|\dC|[%\]]|@\d+|off|limit \d+|\s)$", line) is not None
         if not ends_well or (self.context.is_cut and not self._is_whole(line)):
             return False
         self._word_count = len(words)

@@ -106,7 +106,7 @@ class TextSource:
 
     def __init__(self, origin: Path | bytes, follow: bool = False, head: bytes = b"") -> None:
         self.origin, self._follow = origin, follow
-        self.size = self.offset = 0
+        self.size = self.offset = self._modified = 0
         self.decoder = _Decoder()
         self._file: BinaryIO | None = None
         self._head, self._unfinished = head, b""
@@ -142,7 +142,9 @@ class TextSource:
 
     def has_changed(self) -> bool:
         with suppress(OSError):
-            return isinstance(self.origin, Path) and self.origin.stat().st_size != self.offset
+            if isinstance(self.origin, Path):
+                status = self.origin.stat()
+                return status.st_size != self.offset or status.st_mtime_ns != self._modified
         return False
 
     def close(self) -> None:
@@ -163,6 +165,7 @@ class TextSource:
         self._head = self._unfinished = b""
 
     def _read(self, file: BinaryIO) -> Iterator[bytes]:
+        self._modified = os.fstat(file.fileno()).st_mtime_ns if isinstance(self.origin, Path) else 0
         self.size = file.seek(0, os.SEEK_END)
         file.seek(self.offset)
         while raw := file.read(max(0, min(self._read_size(), self.size - self.offset))):

@@ -107,8 +107,8 @@ class Timeline:
     def _mended(self, clock: ClockKind, steps: Floats, ms: Floats, lines: Integers) -> Floats:
         if clock == "hourly":
             self._log.note("The times hold only minutes and seconds, so a pause of over an hour is not seen.")
-            return steps % HOUR_MS
-        if clock != "utc":
+            steps += HOUR_MS * (steps < -60_000)
+        elif clock != "utc":
             at_night = ms % DAY_MS < 4 * HOUR_MS
             set_back = at_night & (steps >= -HOUR_MS) & (steps < _CLOCK_CHANGE_SLACK_MS - HOUR_MS)
             for line in lines[set_back][:10]:

@@ -12,17 +12,18 @@ DAY_MS = 24 * HOUR_MS
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
-_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+_GERMAN_MONTHS = {"mär": "mar", "mai": "may", "okt": "oct", "dez": "dec"}
+_MONTH = rf"(?:{'|'.join((*_MONTHS, *_GERMAN_MONTHS))})[a-z]{{0,6}}\.?"
 _DATE = rf"""
-    (?:(?P<weekday>{"|".join(_WEEKDAYS)})[a-z]{{0,6}}\.?,?\s+)?
+    (?:(?P<weekday>{"|".join(_WEEKDAYS)})[a-z]{{0,6}}\.?,?\s+ | (?:mo|di|mi|do|fr|sa|so)\.?,?\s+)?
     (?: (?P<ymd>\d{{4}}(?:[-/.]\d\d?[-/.]\d\d?|年\s*\d\d?月\s*\d\d?日(?:\s*星期.)?)) | (?P<compact>20\d{{6}})
       | (?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<last>\d{{4}}|\d\d)
-      | (?P<named>\d\d?[-\s]{_MONTH}|{_MONTH}\s+\d\d?)(?:(?:-|,?\s+)(?P<year>\d{{4}}|(?<=-)\d\d))?
+      | (?P<named>\d\d?\.?[-\s]{_MONTH}|{_MONTH}\s+\d\d?)(?:(?:-|,?\s+)(?P<year>\d{{4}}|(?<=-)\d\d))?
     )(?!\d)"""
 _TIME = r"""
     (?P<hour>\d\d?):(?P<minute>\d\d)
     (?::(?P<seconds>\d\d)(?:(?:\.|,(?=\d{1,9}(?:$|\s[^%]|[+Z])))(?P<fraction>\d{1,9}))?)?
-    (?:\s*(?P<half>[ap])m\b)?
+    (?:\s*(?P<half>[ap])(?:m\b|\.m\.))?
     (?:\s*(?P<zone>(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?|Z|UTC|GMT)\b | \s+(?-i:[A-Z]{3,5})(?=\s+\d{4}\b|$))?
     (?(named)(?(year)|(?:\s+(?P<late_year>\d{4})\b)?))"""
 _STAMP = rf"(?:{_DATE}(?:T|_|,?\s+))?{_TIME}"
@@ -32,8 +33,8 @@ _WHOLE_STAMP, _WHOLE_DATE = re.compile(_STAMP, _FLAGS), re.compile(_DATE, _FLAGS
 _LEADING_STAMP = re.compile(
     rf"[\s=#*\[-]{{0,80}}(?:(?:date|time|timestamp)\s?[:=]\s*)?{_STAMP}(?:\]:?|:(?=\s)|(?=[\s,;]|$))", _FLAGS
 )
-_UNIX_SECONDS = re.compile(r"[12]\d{9}(?:[.,]\d{1,9})?", re.ASCII)
-_SPREADSHEET_DAYS = re.compile(r"[45]\d{4}[.,]\d{4,}", re.ASCII)
+_UNIX_SECONDS = re.compile(r"1[3-9]\d{8}(?:[.,]\d{1,9}|\d{3})?", re.ASCII)
+_SPREADSHEET_DAYS = re.compile(r"[45]\d{4}(?:[.,]\d+)?", re.ASCII)
 _MINUTES_ONLY = re.compile(r"([0-5]\d):([0-5]\d)[.,](\d{1,3})", re.ASCII)
 _EPOCH = date(1970, 1, 1).toordinal()
 _SPREADSHEET_EPOCH_DAYS = 25569
@@ -65,12 +66,13 @@ class Calendar:
         if match := _WHOLE_STAMP.fullmatch(text):
             return self._stamp(match.groupdict())
         if _UNIX_SECONDS.fullmatch(text):
-            return Stamp(round(float(text.replace(",", ".")) * 1000), "utc")
+            return Stamp(int(text[:10]) * 1000 + _milliseconds(text[10:].lstrip(".,")), "utc")
         if _SPREADSHEET_DAYS.fullmatch(text):
             return Stamp(round((float(text.replace(",", ".")) - _SPREADSHEET_EPOCH_DAYS) * DAY_MS), "local")
         if match := _MINUTES_ONLY.fullmatch(text):
             return Stamp(int(match[1]) * 60_000 + int(match[2]) * 1000 + _milliseconds(match[3]), "hourly")
-        return None
+        # A spreadsheet leaves the time out at midnight.
+        return None if (day := self.parse_day(text)) is None else Stamp(day, "local")
 
     def parse_day(self, text: str) -> int | None:
         match = _WHOLE_DATE.fullmatch(text)
@@ -108,7 +110,8 @@ class Calendar:
             return None
         year = int(year_text) + 2000 * (len(year_text) == 2)
         if text := parts["named"]:
-            month = next(number for number, name in enumerate(_MONTHS, 1) if name in text.lower())
+            word = re.sub(r"[\d\s.-]", "", text.lower())[:3]
+            month = _MONTHS.index(_GERMAN_MONTHS.get(word, word)) + 1
             return day_ms(year, month, int(re.sub(r"\D", "", text)))
         first, second = int(parts["first"]), int(parts["second"])
         if self.dayfirst is None and (first != second or self.guess):

@@ -13,7 +13,7 @@ from gpunb.recording.clock import steady
 _SEND_SECONDS = 0.25
 _LONGEST_SOURCE = 200
 _WAITS = re.compile(
-    r"\.(?:item|cpu|numpy|tolist|block_until_ready|get|backward|step)\(\)|synchronize|sim\.compute|\bfloat\("
+    r"\.(?:item|cpu|numpy|tolist|block_until_ready|get|backward)\(\)|\.step\(|synchronize|sim\.compute|\bfloat\("
 )
 _LOADS = re.compile(
     r"^(?:async )?for .* in (?!range)|load|read|fetch|decode|augment|dataset|batches|next\(|open\(",

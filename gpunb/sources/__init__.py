@@ -16,7 +16,7 @@ _WITHOUT_A_GPU = "To try gpunb without a GPU, use --source simulated."
 
 def open_source(name: str, wish: Wish) -> Source:
     """Start the source called `name`. `auto` takes the first that works, and failing all records no GPU."""
-    reasons, absent = [], []
+    reasons, absent = list[str](), list[str]()
     for candidate in AUTOMATIC if name == "auto" else () if name == HOST_ONLY else (name,):
         try:
             source: Source = import_module(f"gpunb.sources.{candidate}").open_source(wish)

@@ -97,7 +97,8 @@ class SimulatedSource(Source):
             for gpu, found in chosen.items()
         ]
         for device in self.devices:
-            device.allotted = wish.gpus is not None  # Asking for simulated GPUs stands for being given them.
+            # Naming simulated GPUs stands for being given them.
+            device.allotted = wish.gpus is not None and list(wish.gpus) != ["all"]
         self._physics = {gpu: _Physics() for gpu in chosen}
         self._read_at: float | None = None
         wish.note("The GPU figures are simulated: they follow the calls of gpunb.sim, not any hardware.")

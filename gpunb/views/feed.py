@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from gpunb.errors import LogError
@@ -23,7 +24,7 @@ class Feed:
         self._refusals: dict[Path | bytes, LogError] = {}
         self._shifts: dict[Log, float] = {}
         self._merger = Merger()
-        self._is_provisional = False
+        self._previews: dict[Reader, list[Log]] = {}
         self.chart = Chart()
         self.is_open_ended = False
         """Whether more files may appear, even after all that are there have ended."""
@@ -44,9 +45,9 @@ class Feed:
             and self._readers
             and all(isinstance(key, bytes) and key not in heads for key in self._readers)
         )
-        if (self._is_provisional and self._has_grown()) or (is_replaced and self.has_ended):
+        if is_replaced and self.has_ended:
             self.close()
-            self._readers, self.chart, self._merger, self._is_provisional = {}, Chart(), Merger(), False
+            self._readers, self.chart, self._merger = {}, Chart(), Merger()
         for file in files:
             if (key := file.head or file.origin) not in self._readers:
                 # An empty file may yet turn out to be one of gpunb's own.
@@ -74,17 +75,19 @@ class Feed:
         for reader in self._readers.values():
             reader.source.close()
 
-    def _has_grown(self) -> bool:
-        return any(reader.source.has_changed() for reader in self._readers.values())
-
     def _read(self, reader: Reader) -> None:
-        for batch in reader.poll():
+        has_grown, batches = reader.source.has_changed(), reader.poll()
+        if has_grown:
+            # A guess at how many GPUs there are gives way to a better one.
+            for log in self._previews.pop(reader, ()):
+                self.chart.traces = {
+                    key: trace for key, trace in self.chart.traces.items() if key[0] != log.info.worker
+                }
+        for batch in chain(batches, () if has_grown else reader.pause()):
             self._add(batch)
-        # The first rows of a log that names no GPUs are shown by a guess, and read again as more arrive.
-        if reader.holds_rows():
-            self._is_provisional = True
-            for batch in reader.release():
-                self._add(batch)
+        for batch in reader.previews() if reader not in self._previews else ():
+            self._previews.setdefault(reader, []).append(batch.log)
+            self._add(batch)
         reader.check_dates()
         reader.check_format()
 
@@ -105,7 +108,12 @@ class Feed:
         _forget_short_spans(batch.log)
 
     def _logs(self) -> list[Log]:
-        return [log for reader in self._readers.values() for log in reader.logs if not log.is_skipped]
+        logs = (
+            log
+            for reader in self._readers.values()
+            for log in (*reader.logs, *self._previews.get(reader, ()))
+        )
+        return [log for log in logs if not log.is_skipped]
 
     def _describe(self) -> None:
         chart, statuses = self.chart, dict[Log, Status]()

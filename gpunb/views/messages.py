@@ -60,7 +60,7 @@ def _packed(rows: Floats) -> bytes:
     with np.errstate(invalid="ignore"):
         low, high = np.fmin.reduce(rows, axis=1, keepdims=True), np.fmax.reduce(rows, axis=1, keepdims=True)
         levels = np.where(np.isnan(rows), 255, np.nan_to_num(np.round(254 * (rows - low) / (high - low))))
-    varies = levels.any(axis=1)
+    varies = np.asarray(levels.any(axis=1))
     return (
         bytes(np.hstack((low, high, varies[:, None])).astype("<f4").data)
         + levels[varies].astype(np.uint8).tobytes()

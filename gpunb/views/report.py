@@ -25,9 +25,16 @@ from gpunb.views.table import table_of
 _MOST_ROWS = 200
 _FIRST_PANELS = ("sm", "fb", "pwr")
 _SPAN_HEADINGS = {
-    "span": "Span", "count": "Times", "worker": "Worker", "gpu": "GPU", "seconds": "Seconds",
-    "sm_mean": "Mean utilisation (%)", "fb_max": "Peak memory (MiB)", "joules": "Energy (J)",
-    "alloc_peak": "Framework peak (MiB)", "alloc_peak_method": "Peak from",
+    "span": "Span",
+    "count": "Times",
+    "worker": "Worker",
+    "gpu": "GPU",
+    "seconds": "Seconds",
+    "sm_mean": "Mean utilisation (%)",
+    "fb_max": "Peak memory (MiB)",
+    "joules": "Energy (J)",
+    "alloc_peak": "Framework peak (MiB)",
+    "alloc_peak_method": "Peak from",
 }
 
 

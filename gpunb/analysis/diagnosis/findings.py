@@ -1,5 +1,6 @@
 """What a diagnosis returns."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -41,10 +42,14 @@ class Findings(list[Finding]):
         return f'<div class="tex2jax_ignore mathjax_ignore">{findings_html(self)}{remarks}</div>'
 
 
+def _with_code(html: str) -> str:
+    return re.sub(r"`(.*)`", r"<code>\1</code>", html)
+
+
 def findings_html(findings: Iterable[Finding]) -> str:
     return "".join(
         '<p style="margin:6px 0;padding:2px 10px;border-left:3px solid #e69f00">'
-        f"<b>{finding.kind}</b> {text_html(finding.evidence)}<br>"
+        f"<b>{finding.kind}</b> {_with_code(text_html(finding.evidence))}<br>"
         f'<span style="opacity:.8">{text_html(finding.advice)}</span></p>'
         for finding in findings
     )

@@ -18,7 +18,7 @@ _LESS_MEMORY = "Use a smaller batch, mixed precision or gradient checkpointing."
 def _others(case: Case, series: Series, only_latest: bool = False) -> tuple[int, float, int]:
     """Return how many other processes were on a GPU, the most that they held, and in how many looks."""
     seen = case.strangers
-    seen = seen[(seen["worker"] == series.worker) & seen["gpu"].eq(series.gpu).fillna(False)]
+    seen = seen[(seen["worker"] == series.worker) & seen["gpu"].eq(series.key[1]).fillna(False)]
     if only_latest:
         own = case.contents.processes
         seen = seen[seen["timestamp"] == own.loc[own["worker"] == series.worker, "timestamp"].max()]

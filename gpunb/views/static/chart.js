@@ -23,7 +23,8 @@ class ChartElement extends HTMLElement {
   #isDue = false;
   #askedAt = null;
   #refresh = () => {
-    if (!this.#isDue) requestAnimationFrame(() => ((this.#isDue = false), this.isConnected && this.#update()));
+    if (!this.#isDue)
+      requestAnimationFrame(() => ((this.#isDue = false), this.isConnected && this.#update()));
     this.#isDue = true;
   };
   #resizing = new ResizeObserver(this.#refresh);
@@ -48,8 +49,13 @@ class ChartElement extends HTMLElement {
     const { store } = this;
     if (!store.spec) return;
     if (JSON.stringify(themeOf(this)) !== JSON.stringify(this.theme)) this.#refresh();
-    const isWaiting = store.spec.status === "recording" || (store.spec.is_replaced_at_end && "live" in this.dataset);
-    if (isWaiting && performance.now() - store.heardAt > SILENCE_MS && this.#askedAt !== store.spec.status + store.extent) {
+    const isWaiting =
+      store.spec.status === "recording" || (store.spec.is_replaced_at_end && "live" in this.dataset);
+    if (
+      isWaiting &&
+      performance.now() - store.heardAt > SILENCE_MS &&
+      this.#askedAt !== store.spec.status + store.extent
+    ) {
       this.#askedAt = store.spec.status + store.extent;
       store.ask();
     }
@@ -64,7 +70,9 @@ class ChartElement extends HTMLElement {
     this.whole = button("Show all", "Undo the zoom; a double click does that too", () => (store.zoom = null));
     this.add = button("+ Measurement", "Stack another measurement on the same time axis", () => {
       const names = store.spec.measurements.map((measurement) => measurement.name);
-      const unshown = [...SECOND_CHOICES, ...names].find((name) => names.includes(name) && !store.panels.includes(name));
+      const unshown = [...SECOND_CHOICES, ...names].find(
+        (name) => names.includes(name) && !store.panels.includes(name),
+      );
       store.chosen = [...store.panels, unshown ?? names[0]];
     });
     [this.heading, this.state] = ["name", "state"].map((name) => element("span", name));
@@ -76,7 +84,7 @@ class ChartElement extends HTMLElement {
       store.worker = this.workers.selectedIndex ? this.workers.value : null;
       store.changed();
     };
-    this.tools = element("span", "tools", this.whole, this.workers, this.spans.menu, this.add);
+    this.tools = element("span", "tools", this.whole, this.add);
     [this.stack, this.warnings] = ["stack", "warnings"].map((name) => element("div", name));
     const header = element("div", "bar header", this.heading, this.badge, this.state, this.tools);
     this.className = "gpunb-chart tex2jax_ignore mathjax_ignore";
@@ -118,12 +126,23 @@ class ChartElement extends HTMLElement {
     setText(this.heading, spec.name ?? "");
     // Under a final output the table's caption says this.
     const isToldBelow = "final" in this.dataset;
-    setText(this.state, isToldBelow ? "" : [spec.status !== "unknown" && spec.status, elapsedText(extent[1] - extent[0])].filter(Boolean).join(" · "));
+    setText(
+      this.state,
+      isToldBelow
+        ? ""
+        : [spec.status !== "unknown" && spec.status, elapsedText(extent[1] - extent[0])]
+            .filter(Boolean)
+            .join(" · "),
+    );
     this.state.dataset.status = spec.status;
     const workers = spec.has_workers ? [...new Set(spec.lines.map((line) => line.worker))] : [];
-    this.workers.hidden = workers.length < 2;
+    if (workers.length > 1 && !this.workers.parentNode) this.add.before(this.workers);
+    if (spec.spans.length && !this.spans.menu.parentNode) this.add.before(this.spans.menu);
     if (this.workers.length !== workers.length + 1) {
-      this.workers.replaceChildren(new Option("All workers", "all"), ...workers.map((name) => new Option(name, name)));
+      this.workers.replaceChildren(
+        new Option("All workers", "all"),
+        ...workers.map((name) => new Option(name, name)),
+      );
       this.workers.selectedIndex = workers.indexOf(this.store.worker) + 1;
     }
     this.badge.hidden = !spec.is_simulated;

@@ -2,13 +2,6 @@
 
 const { ndarray } = Bokeh.require("core/util/ndarray");
 
-function glyphRenderer(Glyph, fields, style = {}) {
-  const columns = Object.fromEntries(fields.map((field) => [field, { field }]));
-  const data = Object.fromEntries(fields.map((field) => [field, []]));
-  const glyph = new Glyph({ ...columns, ...style });
-  return new models.GlyphRenderer({ data_source: new models.ColumnDataSource({ data }), glyph });
-}
-
 class Crowd {
   #drawn = null;
 
@@ -17,16 +10,22 @@ class Crowd {
     this.mapper = new models.LinearColorMapper({ palette: store.spec.heat, nan_color: "rgba(0, 0, 0, 0)" });
     this.image = glyphRenderer(models.Image, ["image", "x", "y", "dw", "dh"], { color_mapper: this.mapper });
     const colour = store.spec.lines[0].colour;
-    this.band = glyphRenderer(models.Quad, ["left", "right", "bottom", "top"], { fill_color: colour, fill_alpha: 0.25, line_color: null });
+    this.band = glyphRenderer(models.Quad, ["left", "right", "bottom", "top"], {
+      fill_color: colour,
+      fill_alpha: 0.25,
+      line_color: null,
+    });
     this.median = glyphRenderer(models.Line, ["x", "y"], { line_color: colour, line_width: 2 });
   }
 
   /** Returns the top of the colour scale. */
   draw(measurement, lines) {
     const { store } = this;
-    this.rows = lines.map((line) => ({ line, trace: store.means.get(`mean ${line.id}`) })).filter((row) => row.trace?.names.includes(measurement.name));
-    if (this.heatPlot.model.renderers[0] !== this.image) this.heatPlot.model.renderers = [this.image];
-    if (!this.spreadPlot.model.renderers.length) this.spreadPlot.model.renderers = [this.band, this.median];
+    this.rows = lines
+      .map((line) => ({ line, trace: store.means.get(`mean ${line.id}`) }))
+      .filter((row) => row.trace?.names.includes(measurement.name));
+    this.heatPlot.show([this.image]);
+    this.spreadPlot.show([this.band, this.median]);
     const first = this.rows[0]?.trace.column(measurement.name);
     if (first && first !== this.#drawn) this.#fill(measurement);
     this.#drawn = first;
@@ -44,11 +43,23 @@ class Crowd {
     const columns = rows.map(({ trace }) => trace.column(measurement.name));
     const cells = new Float32Array(rows.length * x.length);
     // An image's first row is its lowest.
-    columns.forEach((values, place) => cells.set(values.subarray(0, x.length), (rows.length - 1 - place) * x.length));
+    columns.forEach((values, place) =>
+      cells.set(values.subarray(0, x.length), (rows.length - 1 - place) * x.length),
+    );
     const image = [ndarray(cells, { dtype: "float32", shape: [rows.length, x.length] })];
-    this.image.data_source.data = { image, x: [x[0] - half], y: [0], dw: [2 * half * x.length], dh: [rows.length] };
+    this.image.data_source.data = {
+      image,
+      x: [x[0] - half],
+      y: [0],
+      dw: [2 * half * x.length],
+      dh: [rows.length],
+    };
 
-    const sorted = Array.from(x, (_, place) => Float32Array.from(columns, (values) => values[place]).filter(Number.isFinite).sort());
+    const sorted = Array.from(x, (_, place) =>
+      Float32Array.from(columns, (values) => values[place])
+        .filter(Number.isFinite)
+        .sort(),
+    );
     const pick = (share) => sorted.map((values) => values[Math.round(share * (values.length - 1))] ?? NaN);
     const [left, right] = [-half, half].map((step) => Array.from(x, (middle) => middle + step));
     this.band.data_source.data = { left, right, bottom: pick(0), top: pick(1) };
@@ -57,14 +68,23 @@ class Crowd {
     this.mapper.setv({ low: 0, high: this.high });
     this.spreadPlot.setValueAxis(-0.02 * this.high, 1.06 * this.high, "Range and median");
 
-    const starts = rows.map(({ line }, place) => [rows.length - place - 0.5, line.worker]).filter(([, worker], place) => worker !== rows[place - 1]?.line.worker);
+    const starts = rows
+      .map(({ line }, place) => [rows.length - place - 0.5, line.worker])
+      .filter(([, worker], place) => worker !== rows[place - 1]?.line.worker);
     const labels = starts.filter((_, place) => place % Math.ceil(starts.length / 16) === 0);
-    this.heatPlot.setValueAxis(0, rows.length, "", [], new Map(labels.map(([tick, worker]) => [tick, worker.slice(-10)])));
+    this.heatPlot.setValueAxis(
+      0,
+      rows.length,
+      "",
+      [],
+      new Map(labels.map(([tick, worker]) => [tick, worker.slice(-10)])),
+    );
   }
 
   /** Returns the GPU under the pointer, `down` the heatmap from 0 to 1, and its mean there. */
   readingAt(elapsed, down, name) {
-    const { line, trace } = this.rows[Math.max(0, Math.min(this.rows.length - 1, Math.floor(down * this.rows.length)))] ?? {};
+    const { line, trace } =
+      this.rows[Math.max(0, Math.min(this.rows.length - 1, Math.floor(down * this.rows.length)))] ?? {};
     return line && { line, at: elapsed, value: trace.column(name)[nearest(trace.x, elapsed)] };
   }
 }

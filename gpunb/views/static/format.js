@@ -24,7 +24,9 @@ function multiples(start, end, step) {
   return found;
 }
 
-const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
+const CLOCK_STEPS = [
+  1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400,
+];
 
 function clock(seconds, hasHours, decimals = 0) {
   const rounded = Math.abs(Number(seconds.toFixed(decimals)));
@@ -40,7 +42,8 @@ function timeAxis(start, end, count) {
   const isClock = end > 120;
   const clockStep = () => CLOCK_STEPS.find((step) => step >= rough) ?? 86400 * roundStep(rough / 86400);
   const step = isClock && rough > 0.5 ? clockStep() : roundStep(rough);
-  const label = (tick) => (isClock ? clock(tick, end >= 3600, step < 1 ? 2 : 0) : String(Number(tick.toFixed(4))));
+  const label = (tick) =>
+    isClock ? clock(tick, end >= 3600, step < 1 ? 2 : 0) : String(Number(tick.toFixed(4)));
   return {
     unit: !isClock ? "s" : end >= 3600 ? "h:min:s" : "min:s",
     labels: new Map(multiples(start, end, step).map((tick) => [tick, label(tick)])),
@@ -51,7 +54,9 @@ function elapsedText(seconds) {
   return seconds > 120 ? clock(seconds, seconds >= 3600) : `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
 }
 
-const numberFormats = [0, 1, 2].map((digits) => new Intl.NumberFormat("en-US", { maximumFractionDigits: digits }));
+const numberFormats = [0, 1, 2].map(
+  (digits) => new Intl.NumberFormat("en-US", { maximumFractionDigits: digits }),
+);
 
 function valueText(value, measurement) {
   if (!Number.isFinite(value)) return "–";

@@ -16,7 +16,9 @@ class Panel {
     this.remove.title = this.remove.ariaLabel = "Remove this measurement";
     this.remove.onclick = () => this.#choose((names) => names.splice(place, 1));
     this.legend = element("div", "legend");
-    [this.cursor, this.tooltip, this.message] = ["cursor", "tooltip", "message"].map((name) => element("div", name));
+    [this.cursor, this.tooltip, this.message] = ["cursor", "tooltip", "message"].map((name) =>
+      element("div", name),
+    );
     const host = element("div", "host");
     this.area = element("div", "area", host, this.message, this.cursor, this.tooltip);
     this.area.onpointermove = (event) => this.#hover(event);
@@ -72,7 +74,9 @@ class Panel {
     const scale = element("span", "scale");
     scale.style.background = `linear-gradient(to right, ${store.spec.heat})`;
     const caption = `${lines.length} ${measurement.is_host ? "hosts" : "GPUs"}, means over ${elapsedText(store.bucketSeconds ?? 0)}`;
-    this.legend.replaceChildren(element("span", "key", element("span", "quiet", caption), "0", scale, valueText(high, measurement)));
+    this.legend.replaceChildren(
+      element("span", "key", element("span", "quiet", caption), "0", scale, valueText(high, measurement)),
+    );
     this.#legendKey = null;
   }
 
@@ -115,7 +119,9 @@ class Panel {
     this.#values.set(line.id, element("span", "value"));
     const kind = line.is_muted ? "entry muted" : "entry";
     const entry = element("button", kind, swatch(line), line.label, this.#values.get(line.id));
-    entry.title = [line.detail, line.is_muted && "not used by this job", "click to hide or show"].filter(Boolean).join(" · ");
+    entry.title = [line.detail, line.is_muted && "not used by this job", "click to hide or show"]
+      .filter(Boolean)
+      .join(" · ");
     entry.onclick = () => {
       if (!store.hidden.delete(line.id)) store.hidden.add(line.id);
       store.changed();
@@ -125,9 +131,12 @@ class Panel {
 
   #hover(event) {
     const frame = event && this.plot.frame;
-    const [across, down] = frame ? [(event.clientX - frame.left) / frame.width, (event.clientY - frame.top) / frame.height] : [];
+    const [across, down] = frame
+      ? [(event.clientX - frame.left) / frame.width, (event.clientY - frame.top) / frame.height]
+      : [];
     const { start, end } = this.plot?.model.x_range ?? {};
-    const rows = across >= 0 && across <= 1 && down <= 1 ? this.#readout(start + across * (end - start), down) : [];
+    const rows =
+      across >= 0 && across <= 1 && down <= 1 ? this.#readout(start + across * (end - start), down) : [];
     this.cursor.hidden = this.tooltip.hidden = !rows.length;
     if (!rows.length) return;
     this.tooltip.replaceChildren(...rows);
@@ -143,19 +152,33 @@ class Panel {
     const { x_range, y_range } = this.plot.model;
     const pointed = y_range.end - down * (y_range.end - y_range.start);
     const under = this.isCrowded && [this.crowd.readingAt(elapsed, down, measurement.name)].filter(Boolean);
-    const readings = under || this.lines.map((line) => {
-      const trace = store.traces.get(line.id);
-      const place = nearest(trace.x, elapsed);
-      const isBeyond = Math.max(trace.x[0] - elapsed, elapsed - trace.x.at(-1)) > (x_range.end - x_range.start) / 50;
-      return { line, at: trace.x[place], value: isBeyond ? NaN : trace.column(measurement.name)[place] };
-    });
+    const readings =
+      under ||
+      this.lines.map((line) => {
+        const trace = store.traces.get(line.id);
+        const place = nearest(trace.x, elapsed);
+        const isBeyond =
+          Math.max(trace.x[0] - elapsed, elapsed - trace.x.at(-1)) > (x_range.end - x_range.start) / 50;
+        return { line, at: trace.x[place], value: isBeyond ? NaN : trace.column(measurement.name)[place] };
+      });
     const distance = ({ value }) => (Number.isNaN(value) ? Infinity : Math.abs(value - pointed));
-    const closest = [...readings].sort((one, other) => distance(one) - distance(other) || 0).slice(0, TOOLTIP_LINES);
+    const closest = [...readings]
+      .sort((one, other) => distance(one) - distance(other) || 0)
+      .slice(0, TOOLTIP_LINES);
     if (!closest.length) return [];
     const rows = readings
       .filter((reading) => closest.includes(reading))
-      .map(({ line, value }) => element("div", "", swatch(line), line.label, element("span", "value", valueText(value, measurement))));
-    return [element("div", "quiet", timeText(store.spec, distance(closest[0]) < Infinity ? closest[0].at : elapsed)), ...rows];
+      .map(({ line, value }) =>
+        element("div", "", swatch(line), line.label, element("span", "value", valueText(value, measurement))),
+      );
+    return [
+      element(
+        "div",
+        "quiet",
+        timeText(store.spec, distance(closest[0]) < Infinity ? closest[0].at : elapsed),
+      ),
+      ...rows,
+    ];
   }
 }
 

@@ -18,13 +18,26 @@ function setTicks(axis, labels) {
   if (shownTicks.get(axis) === String([...labels])) return;
   shownTicks.set(axis, String([...labels]));
   axis.ticker.ticks = [...labels.keys()];
-  axis.major_label_overrides = new Map([...labels].map(([tick, text]) => [tick, text.replace(/[$\\]/g, "$&\u200b")]));
+  axis.major_label_overrides = new Map(
+    [...labels].map(([tick, text]) => [tick, text.replace(/[$\\]/g, "$&\u200b")]),
+  );
+}
+
+function glyphRenderer(Glyph, fields, style = {}) {
+  const columns = Object.fromEntries(fields.map((field) => [field, { field }]));
+  const data = Object.fromEntries(fields.map((field) => [field, []]));
+  const glyph = new Glyph({ ...columns, ...style });
+  return new models.GlyphRenderer({ data_source: new models.ColumnDataSource({ data }), glyph });
+}
+
+function setColumn({ data_source }, name, values) {
+  if (String(data_source.data[name]) !== String(values)) data_source.data = { [name]: values };
 }
 
 class Plot {
   #renderers = new Map();
-  #ceilings = [];
-  #marks = [];
+  #ceilings = glyphRenderer(models.HSpan, ["y"], { line_color: "#888", line_dash: [5, 4] });
+  #marks = glyphRenderer(models.VSpan, ["x"], { line_color: "#888", line_dash: [2, 3] });
   #themeKey = null;
   #isSettingRange = false;
 
@@ -82,7 +95,9 @@ class Plot {
   /** Returns the plotting area in the page's coordinates. */
   get frame() {
     const [box, { bbox }] = [this.view?.el.getBoundingClientRect(), this.view?.frame ?? {}];
-    return bbox && { left: box.left + bbox.left, top: box.top + bbox.top, width: bbox.width, height: bbox.height };
+    return (
+      bbox && { left: box.left + bbox.left, top: box.top + bbox.top, width: bbox.width, height: bbox.height }
+    );
   }
 
   setTheme({ text, grid, background, font }) {
@@ -109,46 +124,58 @@ class Plot {
   }
 
   setMarks(times) {
-    this.#showRules(this.#marks, times, { dimension: "height", line_dash: [2, 3] });
+    setColumn(this.#marks, "x", times);
   }
 
-  #showRules(rules, places, style) {
-    while (rules.length < places.length) {
-      rules.push(new models.Span({ line_color: "#888", ...style }));
-      this.model.add_layout(rules.at(-1));
+  /** Draws `renderers`, behind the ceilings and the marks. */
+  show(renderers) {
+    const all = [...renderers, this.#ceilings, this.#marks];
+    const { model } = this;
+    if (all.length !== model.renderers.length || all.some((one, place) => one !== model.renderers[place])) {
+      model.renderers = all;
     }
-    rules.forEach((rule, place) => rule.setv({ visible: place < places.length, location: places[place] ?? 0 }));
   }
 
   drawLines(measurement, lines) {
     const drawn = [];
     // This job's GPUs come first in the list, and are drawn last so that they lie on top.
     for (const line of [...lines].reverse()) drawn.push(...this.#drawLine(measurement, line));
-    if (drawn.length !== this.model.renderers.length || drawn.some((r, i) => r !== this.model.renderers[i])) {
-      this.model.renderers = drawn;
-    }
-    this.#scale(measurement, lines.map((line) => this.store.traces.get(line.id)));
+    this.show(drawn);
+    this.#scale(
+      measurement,
+      lines.map((line) => this.store.traces.get(line.id)),
+    );
   }
 
   #drawLine(measurement, line) {
     if (!this.#renderers.has(line.id)) {
-      const glyphs = [models.Line, models.Scatter].map((Glyph) => new Glyph({ x: { field: "x" }, y: { field: "y" } }));
-      const source = () => new models.ColumnDataSource({ data: { x: [], y: [] } });
-      this.#renderers.set(line.id, glyphs.map((glyph) => new models.GlyphRenderer({ data_source: source(), glyph })));
+      this.#renderers.set(
+        line.id,
+        [models.Line, models.Scatter].map((Glyph) => glyphRenderer(Glyph, ["x", "y"])),
+      );
     }
     const [curve, dots] = this.#renderers.get(line.id);
     const trace = this.store.traces.get(line.id);
     const [x, y] = [trace.x, trace.column(measurement.name)];
     // A reading between two gaps would be no line at all.
     const joins = (index, other) => !Number.isNaN(y[other] ?? NaN) && x[other] !== x[index];
-    const lone = [...y.keys()].filter((index) => !Number.isNaN(y[index]) && !joins(index, index - 1) && !joins(index, index + 1));
+    const lone = [...y.keys()].filter(
+      (index) => !Number.isNaN(y[index]) && !joins(index, index - 1) && !joins(index, index + 1),
+    );
     if (curve.data_source.data.y !== y) {
       curve.data_source.data = { x, y };
-      if (lone.length) dots.data_source.data = { x: lone.map((index) => x[index]), y: lone.map((index) => y[index]) };
+      if (lone.length)
+        dots.data_source.data = { x: lone.map((index) => x[index]), y: lone.map((index) => y[index]) };
     }
     const alpha = line.is_muted ? 0.55 : 1;
     const width = line.is_muted || x.length > 600 ? 1.25 : 2;
-    curve.glyph.setv({ line_color: line.colour, line_dash: line.dash, line_width: width, line_alpha: alpha, line_join: "round" });
+    curve.glyph.setv({
+      line_color: line.colour,
+      line_dash: line.dash,
+      line_width: width,
+      line_alpha: alpha,
+      line_join: "round",
+    });
     dots.glyph.setv({ fill_color: line.colour, line_color: null, size: 5, fill_alpha: alpha });
     return lone.length ? [curve, dots] : [curve];
   }
@@ -174,9 +201,13 @@ class Plot {
   setValueAxis(start, end, title, ceilings = [], labels = null) {
     this.model.y_range.setv({ start, end });
     const ticks = multiples(start, end, roundStep((end - start) / 5.5));
-    const text = (tick) => tick.toLocaleString("en-US", { notation: end > 1e6 ? "compact" : "standard", maximumFractionDigits: 4 });
+    const text = (tick) =>
+      tick.toLocaleString("en-US", {
+        notation: end > 1e6 ? "compact" : "standard",
+        maximumFractionDigits: 4,
+      });
     setTicks(this.yAxis, labels ?? new Map(ticks.map((tick) => [tick, text(tick + 0)])));
     setLabel(this.yAxis, title);
-    this.#showRules(this.#ceilings, ceilings, { dimension: "width", line_dash: [5, 4] });
+    setColumn(this.#ceilings, "y", ceilings);
   }
 }

@@ -50,8 +50,11 @@ class Store {
 
   #describe(spec) {
     if (!this.spec) this.zoom = spec.zoom ?? null;
-    const named = (keys, rows) => rows.map((row) => Object.fromEntries(keys.map((key, place) => [key, row[place]])));
-    const [spans, marks] = [spec.spans, spec.marks].map((rows) => named(["name", "start", "end", "depth"], rows));
+    const named = (keys, rows) =>
+      rows.map((row) => Object.fromEntries(keys.map((key, place) => [key, row[place]])));
+    const [spans, marks] = [spec.spans, spec.marks].map((rows) =>
+      named(["name", "start", "end", "depth"], rows),
+    );
     const lines = named(["id", "worker", "label", "detail", "colour", "dash", "is_muted"], spec.lines);
     this.spec = { ...spec, lines, spans, marks };
   }
@@ -65,7 +68,9 @@ class Store {
   }
 
   measurement(name) {
-    return this.spec.measurements.find((measurement) => measurement.name === name) ?? this.spec.measurements[0];
+    return (
+      this.spec.measurements.find((measurement) => measurement.name === name) ?? this.spec.measurements[0]
+    );
   }
 
   linesOf(name) {
