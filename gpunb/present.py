@@ -106,7 +106,7 @@ def snapshot(*, gpus: GpuChoice = None, source: str = "auto") -> pd.DataFrame:
 
 
 def processes(*, source: str = "auto") -> pd.DataFrame:
-    """List who holds the GPUs. `owner` is "this process", "child", "other" or, where a container hides it, "unknown"."""
+    """List who holds the GPUs. `owner` is "this process", "child", "other" or, in a container, "unknown"."""
     seen = _look_aloud(source)
     owners = {True: "child", False: "other", None: "unknown"}
     rows = [

@@ -10,6 +10,12 @@ from gpunb import finding_runs
 from gpunb.recording import client
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`pytest -m gpu` must work where neither Jupyter nor Bokeh is installed."""
+    is_test = collection_path.name.startswith("test_")
+    return (is_test and config.option.markexpr == "gpu" and collection_path.name != "test_real_gpu.py") or None
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

@@ -3,6 +3,7 @@
 import os
 import resource
 import shutil
+import signal
 import tempfile
 import threading
 import time
@@ -128,3 +129,40 @@ def test_an_idle_sampler_leaves_nothing_behind(simulated, monkeypatch):
         lambda: all(now <= then for now, then in zip(held(), before, strict=True)) and not channel.exists()
     )
     assert gpunb.start().stop().status == "finished"
+
+
+@pytest.mark.parametrize("moment", ["start", "stop"])
+def test_an_interrupt_while_a_run_starts_or_stops_leaves_a_closed_log(driver, moment):
+    def interrupt_once_it_waits():
+        time.sleep(0.5)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    sampler = sampler_of(gpunb.start().stop())
+    run = gpunb.start() if moment == "stop" else None
+    driver.set(0, hangs=1)
+    threading.Thread(target=interrupt_once_it_waits).start()
+    with pytest.raises(KeyboardInterrupt):
+        run.stop() if run else gpunb.start()
+    driver.set(0, hangs=0)
+
+    wait_until(lambda: set(gpunb.runs().status) == {"finished"})
+    assert gpunb.start().stop().status == "finished"
+    client.shut_down()
+    assert (is_gone(sampler), set(gpunb.runs().status)) == (True, {"finished"})
+
+
+def test_two_processes_share_the_store(simulated):
+    code = "import gpunb\nfor _ in range(15): gpunb.start('{}').stop()"
+    with python(code.format("один")) as one, python(code.format("two words")) as other:
+        assert (one.wait(), other.wait()) == (0, 0)
+    assert gpunb.runs().groupby(["name", "status"]).size().to_dict() == {("two words", "finished"): 15, ("один", "finished"): 15}
+
+
+def test_workers_from_an_earlier_samplers_time_still_reach_the_run(simulated):
+    sampler = sampler_of(gpunb.start().stop())
+    with python("import gpunb; input(); gpunb.mark('late')", stdin=-1) as worker:
+        sampler.terminate()
+        wait_until(lambda: not client._samplers[-1].is_alive)
+        with gpunb.record() as run:
+            worker.communicate("\n")
+    assert run.marks.name.tolist() == ["late"]

@@ -112,7 +112,7 @@ def test_last_prefers_this_notebooks_runs(monkeypatch):
 
 def test_the_log_level_reaches_the_sampler(caplog):
     try:
-        run = gpunb.start().stop()
+        gpunb.start().stop()
         assert caplog.records == []
         with gpunb.record() as run:
             gpunb.set_log_level("iNfO")

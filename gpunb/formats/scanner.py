@@ -19,7 +19,8 @@ _TAIL_LINES = 16
 _DECORATION = " \t=#*-[],;\"'"
 _SEPARATORS = ' \t,;"\N{REPLACEMENT CHARACTER}'
 _LABELLED_DATE = re.compile(
-    r"(?i:date|time|timestamp)\s?[:=]\s*(.*\d{4}.*)|[\w :]{1,30}? ((?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [\w :+-]{18,40} \d{4})"
+    r"(?i:date|time|timestamp)\s?[:=]\s*(.*\d{4}.*)"
+    r"|[\w :]{1,30}? ((?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [\w :+-]{18,40} \d{4})"
 )
 _CLOCK_READING = re.compile(r"\d:\d\d|\d[-/.年]\s*\w+[-/.月]\s*\d|^1[3-9]\d{8}(?:\.\d+|\d{3})?$")
 # tqdm leaves the cursor behind its bar, so that a row written to the same file lands there.

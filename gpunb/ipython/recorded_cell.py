@@ -1,4 +1,4 @@
-"""One cell under `%%gpulog`, or many after `%gpulog on`. Once the run has started, no fault of gpunb's reaches the cell."""
+"""One cell under `%%gpulog`, or many after `%gpulog on`. Once started, no fault of gpunb's reaches it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -47,6 +47,7 @@ def throttled(case: Case) -> Iterator[Finding]:
     if not held:
         return
     gpus = [gpu for gpu, _ in held]
+    shares = spread((share for _, (share, _) in held), "%")
     reasons = listed(dict.fromkeys(reason for _, (_, own) in held for reason in own))
     clocks = [float(np.nanmin(c)) for gpu in gpus if not np.isnan(c := case.busy(gpu).column("pclk")).all()]
     heat = [value for gpu in gpus if not math.isnan(value := peak_of(gpu.column("temp")))]
@@ -55,7 +56,7 @@ def throttled(case: Case) -> Iterator[Finding]:
     yield Finding(
         "throttled",
         [gpu.key for gpu in gpus],
-        f"{case.subject(gpus)} throttled ({reasons}) for {spread((share for _, (share, _) in held), '%')} of the busy time"
+        f"{case.subject(gpus)} throttled ({reasons}) for {shares} of the busy time"
         + (f": {' and '.join(figures)}." if figures else "."),
         "Check the cooling and the power supply, or tell the machine's administrator.",
     )
@@ -109,8 +110,8 @@ def _slow_clocks(case: Case, group: Sequence[Series], is_model_known: bool) -> I
                 "straggler",
                 [busy.key],
                 f"Under load, {case.names([busy])} ran slower than its peers: {listed(compared)}.",
-                f"If they train together, all wait for it. Have its {'cooling' if is_hot else 'power limit and clocks'} "
-                "checked, or leave that machine out.",
+                "If they train together, all wait for it. "
+                f"Have its {'cooling' if is_hot else 'power limit and clocks'} checked, or leave that machine out.",
             )
 
 

@@ -54,7 +54,7 @@ def _cause(case: Case, log: Log) -> tuple[str, str]:
     if fullest and latest_of(fullest, "fb_pct") >= case.limits["memory_full_pct"]:
         return (
             f"GPU memory was at its limit: {case.subject([fullest])} {latest_of(fullest, 'fb_pct'):.0f}% full.",
-            "Use a smaller batch. A full GPU usually raises an error instead, so also look at the kernel's own output.",
+            "Use a smaller batch. A full GPU usually raises an error, so also look at the kernel's output.",
         )
     known = [f"host {held}"] * bool(held) + (
         [f"GPU {latest_of(fullest, 'fb_pct'):.0f}% full"] if fullest else []

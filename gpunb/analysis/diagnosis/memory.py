@@ -93,7 +93,7 @@ def pressure(case: Case) -> Iterator[Finding]:
                 "memory-pressure",
                 [gpu.key for gpu in full],
                 f"The memory of {case.names(full)} was up to {fullness} full{case.scope(full)}.",
-                f"A longer input may not fit. {_LESS_MEMORY} Ignore this if the framework takes all memory at its start.",
+                f"A longer input may not fit. {_LESS_MEMORY} Ignore this if the framework preallocates.",
             )
         for host in case.facts.hosts.values():
             if 100 * (ram := peak_of(host.column("ram"))) >= limit * (
