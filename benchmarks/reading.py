@@ -10,17 +10,19 @@ import pandas as pd
 from harness import best_of, report
 
 import gpunb
+from gpunb.formats import loading
 from gpunb.formats.gpulog_writer import Layout, opening_lines, record_line, stamp
 from gpunb.formats.model import Device, RunInfo
 from gpunb.measurements import GPU_NAMES, HOST_NAMES
 
 GPUS, ROWS, START = 8, 700_000, 1_741_946_400_000
+loading.PROGRESS_AFTER_SECONDS = 1e9
 _VARIANTS = 997
 _DMON = (
     "pwr gtemp mtemp sm mem enc dec jpg ofa mclk pclk pviol tviol fb bar1 ccpm sbecc dbecc pci rxpci txpci"
 )
 _PEAK = """
-import resource, sys, pandas, psutil, gpunb, gpunb.formats.frames
+import sys, pandas, psutil, gpunb, gpunb.formats.frames
 before = psutil.Process().memory_info().rss
 frame = gpunb.read(sys.argv[1], every=sys.argv[2] or None).df
 peak = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
@@ -45,7 +47,9 @@ def write_dmon(path: Path, rows: int) -> None:
                 file.write(f" {when[:8]}    {when[9:17]}{gpu:8}{tails[(sample * GPUS + gpu) % _VARIANTS]}")
 
 
-def write_gpulog(path: Path, rows: int, worker: str = "node", interval_ms: int = 250) -> None:
+def write_gpulog(
+    path: Path, rows: int, worker: str = "node", interval_ms: int = 250, has_ended: bool = True
+) -> None:
     layout, host = Layout(GPU_NAMES), Layout(HOST_NAMES)
     values = (dict(zip(GPU_NAMES, row, strict=True)) for row in _random_rows(len(GPU_NAMES), 100))
     tails = [layout.sample_line("", 0, row)[5:] for row in values]
@@ -65,7 +69,7 @@ def write_gpulog(path: Path, rows: int, worker: str = "node", interval_ms: int =
                 file.write(
                     record_line("processes", {"time": START + interval_ms * sample, "rows": processes})
                 )
-        file.write(record_line("end", {"status": "finished"}))
+        file.write(record_line("end", {"status": "finished"}) * has_ended)
 
 
 def write_query(path: Path, rows: int) -> None:
@@ -88,7 +92,14 @@ def split_only(path: Path) -> pd.DataFrame:
 
 
 def _peak_and_frame(path: Path, every: str = "") -> list[int]:
-    return list(map(int, subprocess.check_output([sys.executable, "-c", _PEAK, path, every]).split()))
+    return list(
+        map(
+            int,
+            subprocess.check_output(
+                [sys.executable, "-c", _PEAK, path, every], stderr=subprocess.DEVNULL
+            ).split(),
+        )
+    )
 
 
 def main() -> None:

@@ -43,11 +43,14 @@ def _no_run(name: str | None) -> LogError:
 
 
 def newest(name: str | None) -> Origin:
+    here, best = homes(), dict[float, Origin]()
     for own_name, origin in reversed(own_runs):
         with suppress(LogError):
             if name in (None, own_name) and origin.files():
-                return origin
-    here, best = homes(), dict[int, Origin]()
+                if name is None:
+                    return origin
+                best[0.5] = origin  # A command that this notebook ran may have used the name since.
+                break
     for path, info in _stored(name):
         distance = next((place for place, home in enumerate(here) if home in info.homes.split()), len(here))
         best.setdefault(distance, origin_of(path, info))

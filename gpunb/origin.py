@@ -125,4 +125,4 @@ class OwnOrigin(Origin):
 def origin_of(path: Path, info: RunInfo) -> Origin:
     """Return the whole run that one of gpunb's own logs belongs to."""
     assert info.id
-    return PathOrigin(path.parent, info.id) if info.has_siblings else OwnOrigin(path, info.id)
+    return PathOrigin(path.parent, info.id) if info.is_one_of_many else OwnOrigin(path, info.id)

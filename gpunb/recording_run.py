@@ -8,11 +8,11 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from gpunb import finding_runs
-from gpunb.formats.model import OUT_OF_GPU_MEMORY, Status
+from gpunb.formats.model import OUT_OF_GPU_MEMORY, RunInfo, Status
 from gpunb.inside.companion import Accompaniment
 from gpunb.inside.lines import LineWatcher
 from gpunb.messages import say
-from gpunb.origin import Origin, OwnOrigin, PathOrigin
+from gpunb.origin import origin_of
 from gpunb.recording import client
 from gpunb.recording.request import Request
 from gpunb.run import Run
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from gpunb.cluster.dask_client import ClusterRecording
 
 _OUT_OF_MEMORY = re.compile(
-    r"(?:CUDA|HIP|NPU|XPU|GPU)\b.*out of memory|out of memory.*\bGPU|OutOfMemory|RESOURCE_?EXHAUSTED",
+    r"(?:CUDA|HIP|NPU|XPU|GPU)\b.*out of memory|out of memory.*\bGPU"
+    r"|^OutOfMemoryError|RESOURCE_?EXHAUSTED.*(?:memory|OOM)",
     re.IGNORECASE,
 )
 
@@ -35,6 +36,7 @@ class Recording(Run):
         cluster: Any = None,
         namespace: dict[str, Any] | None = None,
         code: bool = True,
+        cell: str = "",
     ) -> None:
         self._cluster: ClusterRecording | None = None
         if cluster is not None:
@@ -45,14 +47,12 @@ class Recording(Run):
         self._ticket, self._warnings_shown = client.begin(request), 0
         path = self._ticket.path
         assert path
-        origin: Origin = (
-            PathOrigin(path.parent, request.id) if request.is_directory else OwnOrigin(path, request.id)
-        )
+        origin = origin_of(path, RunInfo(request.id, **request.about))
         super().__init__(origin)
         if self._cluster:
             self._cluster.start(self._ticket)
         finding_runs.own_runs.append((request.name, origin))
-        watcher = None if namespace is None else LineWatcher(request.id, namespace, code)
+        watcher = None if namespace is None else LineWatcher(request.id, namespace, code, cell)
         self._accompaniment: Accompaniment | None = Accompaniment(request.id, watcher)
         self._show_warnings()
 

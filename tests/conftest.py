@@ -6,14 +6,16 @@ import pytest
 from standins import nvml
 from support import ROOT, install_tool, require
 
-from gpunb import finding_runs
-from gpunb.recording import client
+from gpunb import finding_runs, sim
+from gpunb.recording import channel, client
 
 
 def pytest_ignore_collect(collection_path, config):
     """`pytest -m gpu` must work where neither Jupyter nor Bokeh is installed."""
     is_test = collection_path.name.startswith("test_")
-    return (is_test and config.option.markexpr == "gpu" and collection_path.name != "test_real_gpu.py") or None
+    return (
+        is_test and config.option.markexpr == "gpu" and collection_path.name != "test_real_gpu.py"
+    ) or None
 
 
 @pytest.hookimpl(wrapper=True)
@@ -36,6 +38,8 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
     client.shut_down()
+    sim._start_empty()
+    channel._states.clear()
     finding_runs.own_runs.clear()
 
 

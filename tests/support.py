@@ -1,6 +1,5 @@
 """Small helpers that many tests share."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -53,9 +52,8 @@ def is_gone(process):
 
 def python(code, **options):
     """Start a script that prints to a pipe."""
-    environ = {**os.environ, "PYTHONPATH": str(ROOT)}
     command = [sys.executable, "-u", "-c", textwrap.dedent(code)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environ, **options)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
 
 
 def output_of(code, **options):

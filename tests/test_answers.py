@@ -32,6 +32,7 @@ def test_energy_skips_gaps_and_notes_a_disagreement():
     slept = made_run({"pwr": 100}, times=np.where(T < 300, T, T + 3600)).energy()
     assert slept.joules[0] == pytest.approx(100 * 598, rel=0.02)
     assert "Leaves out 1 h 0 min" in slept.note[0]
+    assert made_run({"energy": during(0, 545, 350 * T, np.nan)}).energy().method[0] == "integrated power"
     assert "disagrees" in made_run({"pwr": 100, "energy": 60 * T}).energy().note[0]
 
 
@@ -79,6 +80,12 @@ def test_compare_takes_names_paths_and_runs(simulated):
     assert "bs64 (simulated)" in comparison._repr_mimebundle_()[0]["text/html"]
     with pytest.raises(gpunb.LogError, match="neither a file nor the name"):
         gpunb.compare("bs32", "bs128")
+
+
+def test_compare_does_not_average_gpus_away():
+    assert re.search(
+        r"0 to 9\d, by GPU", repr(gpunb.compare(made_run({}, *[{"sm": 0}] * 3), made_run(*[{"sm": 24}] * 4)))
+    )
 
 
 def nasty_run():

@@ -138,7 +138,8 @@ def test_the_output_outlives_the_kernel_the_page_and_scripts(notebook, lab):
 def test_lost_messages_heal_while_the_cell_runs(notebook):
     book = notebook(
         "from gpunb.views import widget\nwidget.WHOLE_SECONDS = 4\nsend = widget.ChartWidget.send\n"
-        "widget.ChartWidget.send = lambda self, m, b: m.get('number', 1) % 3 == 0 and not os.path.exists('mend') or send(self, m, b)\n"
+        "is_lost = lambda m: m.get('number', 1) % 3 == 0 and not os.path.exists('mend')\n"
+        "widget.ChartWidget.send = lambda self, m, b: is_lost(m) or send(self, m, b)\n"
         "widget.ChartWidget._answer = lambda *_: None",
         "%%gpulog -d 0.1\nwork_until('healed')",
     )

@@ -39,7 +39,8 @@ def test_record_leaves_input_output_and_status_alone(simulated):
     [(signal.SIGTERM, 143, "interrupted"), (signal.SIGUSR1, 0, "finished"), (None, 137, "died")],
 )
 def test_record_passes_signals_on(simulated, sent, code, status):
-    script = "import os, signal, time\nsignal.signal(signal.SIGUSR1, lambda *_: os._exit(0))\nprint(os.getpid(), flush=True)\ntime.sleep(60)"
+    script = "import os, signal, time\nsignal.signal(signal.SIGUSR1, lambda *_: os._exit(0))\n"
+    script += "print(os.getpid(), flush=True)\ntime.sleep(60)"
     with subprocess.Popen([*GPUNB, "record", "--", sys.executable, "-c", script], **PIPES) as process:
         child = int(process.stdout.readline())
         os.kill(process.pid if sent else child, sent or signal.SIGKILL)

@@ -12,6 +12,13 @@ LOADING = [
     ("line", {"id": 2, "line": 9, "source": "loss.item()", "waits": True}),
     ("lines", {"time": START, "stretches": [[2, 2000], [1, 3000]] * 119}),
 ]
+CELLS = [
+    (
+        "span",
+        {"id": str(n), "name": f"cell {n}", "start": START + 60_000 * n, "end": START + 60_000 * n + 15_000},
+    )
+    for n in range(10)
+]
 HOT = {"temp": 87, "pclk": during(200, 600, 450, 1900)}
 CASES = {
     "allotted and idle": ([{}, {**IDLE, "device": {"used": False, "allotted": True}}], {}, {"unused": [1]}),
@@ -22,6 +29,12 @@ CASES = {
     "starved by a line": ([STARVED], {"records": LOADING}, {"input-bound": [0]}),
     "leak": ([{"fb": 5000 + 20 * T + 800 * (T % 3)}], {}, {"memory-growth": [0]}),
     "leak in steps": ([{"fb": 5000 + 900 * (T // 40)}], {}, {"memory-growth": [0]}),
+    "leak that speeds up": ([{"fb": 5000 + T**3 / 7200}], {}, {"memory-growth": [0]}),
+    "leak that starts late": ([{"fb": 5000 + np.maximum(0, T - 250) * 90}], {}, {"memory-growth": [0]}),
+    "leak each epoch": ([{"fb": 5000 + T // 100 * 6000}], {}, {"memory-growth": [0]}),
+    "slows down": ([{"sm": during(0, 90, 95, 25)}], {}, {"low-utilization": [0]}),
+    "rare bursts": ([{"sm": np.where(T % 70 < 1, 95, 0)}], {}, {"low-utilization": [0]}),
+    "throttled at low load": ([{"sm": 35, "throttle": 0x48}], {}, {"throttled": [0], "low-utilization": [0]}),
     "nearly full": ([{"fb": 39_500}], {}, {"memory-pressure": [0]}),
     "host nearly full": ([{}], {"host": {"ram": 15_800}}, {"memory-pressure": []}),
     "thermal bits": ([{"throttle": during(300, 600, 0x24, 4)}], {}, {"throttled": [0]}),
@@ -46,6 +59,9 @@ LOOK_ALIKES = {
     "idle after the work": ([{"sm": during(0, 100, 95, 0)}], {}),
     "memory levels off": ([{"fb": 30_000 * (1 - np.exp(-T / 150))}], {}),
     "memory levels off late": ([{"fb": np.minimum(T, 480) * 60}], {}),
+    "memory levels off at the very end": ([{"fb": np.minimum(5000 + 40 * T, 26_600)}], {}),
+    "a last validation": ([{"sm": during(0, 380, 95, 20)}], {}),
+    "thinking between cells": ([{"sm": np.where(T % 60 < 15, 95, 0)}], {"records": CELLS}),
     "one step of memory": ([{"fb": during(400, 600, 30_000, 20_000)}], {}),
     "sawtooth": ([{"fb": 10_000 + 200 * (T % 60)}], {}),
     "loading a model": ([{"sm": 0, "fb": 50 * T}], {"times": T[:20]}),

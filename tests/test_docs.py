@@ -32,8 +32,12 @@ def test_the_examples_run(simulated):
     for page in PAGES:
         for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
             if "cluster client" in example:
-                options = "processes=False, n_workers=1, dashboard_address=None, protocol='inproc://'"
-                kernel.value(f"client = Client({options}, scheduler_kwargs={{'dashboard_address': '127.0.0.1:0'}})")
+                options = (
+                    "processes=False, n_workers=1, dashboard_address=None, protocol='tcp', host='127.0.0.1'"
+                )
+                kernel.value(
+                    f"client = Client({options}, scheduler_kwargs={{'dashboard_address': '127.0.0.1:0'}})"
+                )
             reply = kernel.run(example)
             assert reply.status == "ok", (page.name, example, reply.tracebacks)
             count += 1
@@ -44,7 +48,9 @@ def test_the_examples_run(simulated):
 def test_the_command_line_examples_run(simulated):
     Path("night.log").write_text(DMON)
     Path("train.py").write_text("")
-    commands = re.findall(r"^gpunb (?!watch)([^#\n]*)", (ROOT / "docs/command-line.md").read_text(), re.MULTILINE)
+    commands = re.findall(
+        r"^gpunb (?!watch)([^#\n]*)", (ROOT / "docs/command-line.md").read_text(), re.MULTILINE
+    )
     for command in commands:
         arguments = [sys.executable if word == "python" else word for word in command.split()]
         subprocess.run([sys.executable, "-m", "gpunb", *arguments], check=True, capture_output=True)
@@ -52,9 +58,17 @@ def test_the_command_line_examples_run(simulated):
 
 
 def test_the_tables_are_the_codes():
-    diagnoses, measurements = ((ROOT / f"docs/{name}.md").read_text() for name in ("diagnoses", "measurements"))
-    assert [name for name, (value, what) in THRESHOLDS.items() if f"| `{name}` | {value} | {what} |" not in diagnoses] == []
-    assert [m.name for m in CATALOGUE.values() if f"| `{m.name}` | {m.unit} | {m.meaning} |" not in measurements] == []
+    diagnoses, measurements = (
+        (ROOT / f"docs/{name}.md").read_text() for name in ("diagnoses", "measurements")
+    )
+    assert [
+        name
+        for name, (value, what) in THRESHOLDS.items()
+        if f"| `{name}` | {value} | {what} |" not in diagnoses
+    ] == []
+    assert [
+        m.name for m in CATALOGUE.values() if f"| `{m.name}` | {m.unit} | {m.meaning} |" not in measurements
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -124,7 +124,7 @@ def test_an_idle_sampler_leaves_nothing_behind(simulated, monkeypatch):
     monkeypatch.setattr(client, "IDLE_SECONDS", 0.5)
     before = held()
     gpunb.start().stop()
-    channel = Path(os.environ["GPUNB_CHANNEL"])
+    channel = Path(os.environ["GPUNB_CHANNEL"].split(os.pathsep)[-1])
     wait_until(
         lambda: all(now <= then for now, then in zip(held(), before, strict=True)) and not channel.exists()
     )
@@ -155,7 +155,10 @@ def test_two_processes_share_the_store(simulated):
     code = "import gpunb\nfor _ in range(15): gpunb.start('{}').stop()"
     with python(code.format("один")) as one, python(code.format("two words")) as other:
         assert (one.wait(), other.wait()) == (0, 0)
-    assert gpunb.runs().groupby(["name", "status"]).size().to_dict() == {("two words", "finished"): 15, ("один", "finished"): 15}
+    assert gpunb.runs().groupby(["name", "status"]).size().to_dict() == {
+        ("two words", "finished"): 15,
+        ("один", "finished"): 15,
+    }
 
 
 def test_workers_from_an_earlier_samplers_time_still_reach_the_run(simulated):

@@ -37,7 +37,8 @@ def test_dmon_with_dates():
 
 def test_dmon_in_csv_form_with_gpm_columns():
     run = read(
-        "#Time, gpu, sm, smutil, nvlrx, fp32\n#HH:MM:SS, Idx, %, GPM:%, GPM:MiB/s, GPM:%\n 10:00:00, 0, 90, -, 1000, 4\n"
+        "#Time, gpu, sm, smutil, nvlrx, fp32\n#HH:MM:SS, Idx, %, GPM:%, GPM:MiB/s, GPM:%\n"
+        " 10:00:00, 0, 90, -, 1000, 4\n"
     )
     assert values(run.df.iloc[0, 4:]) == [90, None, 1048.576, 4]
 
@@ -65,7 +66,8 @@ def test_query_csv_with_units_and_placeholders():
 def test_query_fields_stand_in_for_each_other_and_others_keep_their_names():
     run = read(
         "index, power.draw.average [W], power.draw.instant [W], clocks.current.graphics [MHz], pstate, "
-        "clocks_throttle_reasons.sw_power_cap, clocks_throttle_reasons.hw_slowdown, memory.free [MiB], serial, mig.mode.current\n"
+        "clocks_throttle_reasons.sw_power_cap, clocks_throttle_reasons.hw_slowdown, "
+        "memory.free [MiB], serial, mig.mode.current\n"
         "0, 70.50, [N/A], 1200, P2, Active, Active, 500, 1234, Enabled\n"
     )
     row = run.df.iloc[0]
@@ -137,7 +139,8 @@ def test_pmon_and_compute_apps_fill_the_processes():
     assert (values(processes.sm), processes.timestamp[1].second) == ([88, None], 1)
 
     run = read(
-        "gpu_uuid, pid, process_name, used_gpu_memory [MiB]\nGPU-aa-1, 4100, /bin/a,b, 2100 MiB\nGPU-bb-2, 7, c, [N/A]\n"
+        "gpu_uuid, pid, process_name, used_gpu_memory [MiB]\n"
+        "GPU-aa-1, 4100, /bin/a,b, 2100 MiB\nGPU-bb-2, 7, c, [N/A]\n"
     )
     assert run.processes[["gpu", "pid", "name"]].to_numpy().tolist() == [[0, 4100, "/bin/a,b"], [1, 7, "c"]]
     assert (run.df.empty, run.devices.uuid.tolist()) == (True, ["GPU-aa-1", "GPU-bb-2"])

@@ -130,7 +130,8 @@ def test_a_rocm_table_with_a_model_column():
     header = (
         "Device  [Model : Revision]    Temp    Power  GPU%\n        Name (20 chars)       (Edge)  (Avg)\n"
     )
-    rows = "0       [0x1234 : 0x02]       37.0°C  41.0W  5%\n        Example\n1       [Example Radeon XT    26.0°C  9.0W   7%\n"
+    rows = "0       [0x1234 : 0x02]       37.0°C  41.0W  5%\n        Example\n"
+    rows += "1       [Example Radeon XT    26.0°C  9.0W   7%\n"
     assert read(header + rows).df[["temp", "pwr", "sm"]].to_numpy().tolist() == [[37, 41, 5], [26, 9, 7]]
 
 

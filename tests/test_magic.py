@@ -306,3 +306,13 @@ def test_after_the_kernel_is_killed_a_new_one_says_what_happened(simulated):
     doomed.manager.restart_kernel()
     doomed.close()
     assert gpunb.last().status == "interrupted"
+
+
+@pytest.mark.parametrize(
+    ("body", "line"), [("x = 1\nawait asyncio.sleep(0.6)", 3), ("%%time\nx = 1\ntime.sleep(0.6)", 4)]
+)
+def test_lines_are_the_cells_own_at_an_await_and_under_time(kernel, body, line):
+    kernel.run(f"%%gpulog -o run\n{body}")
+    assert kernel.value("int(run.lines().line[0]), run.lines().source[0]") == repr(
+        (line, body.splitlines()[-1])
+    )

@@ -42,7 +42,10 @@ def public_interface():
             member = getattr(holder, name)
             yield f"{prefix}.{name}{signature_of(member) if inspect.isfunction(member) else ''}"
     (commands,) = (action.choices for action in cli.parser()._actions if action.dest == "command")
-    for name, parser in {"%%gpulog": flags.parser(), **{f"gpunb {name}": p for name, p in commands.items()}}.items():
+    for name, parser in {
+        "%%gpulog": flags.parser(),
+        **{f"gpunb {name}": p for name, p in commands.items()},
+    }.items():
         yield from (f"{name} {flag}" for action in parser._actions for flag in action.option_strings)
 
 
@@ -55,7 +58,10 @@ def test_a_log_of_format_version_1_opens_whole():
     run = gpunb.read(FIXTURES / "version-1.gpulog")
 
     assert (run.name, run.status, run.workers) == ("version 1", "finished", ["example"])
-    assert run.df.groupby("gpu")[["sm", "fb", "pwr"]].last().to_numpy().tolist() == [[90, 1000, 212.34], [80, 2000, 212.34]]
+    assert run.df.groupby("gpu")[["sm", "fb", "pwr"]].last().to_numpy().tolist() == [
+        [90, 1000, 212.34],
+        [80, 2000, 212.34],
+    ]
     assert (len(run.df), len(run.host), run.df.elapsed.max() > 1) == (12, 6, True)
     assert run.devices.used.tolist() == [True, False]
     assert run.processes[["gpu", "fb", "mine"]].iloc[0].tolist() == [0, 700, True]
@@ -75,6 +81,9 @@ def test_imports_run_one_way(layer):
         for node in imports if part in LAYERS[layer] else ():
             for name in node.names:
                 if target := re.match(r"gpunb\.([a-z]\w*)", f"{node.module}.{name.name}"):
-                    assert target[1] in allowed - APART.get(part, set()) or part == "__init__", (path, node.module)
+                    assert target[1] in allowed - APART.get(part, set()) or part == "__init__", (
+                        path,
+                        node.module,
+                    )
                     checked += 1
     assert checked

@@ -49,7 +49,8 @@ def dmon(rng, samples):
             text += ("#Time    " if is_timed else "#") + "  gpu    pwr     sm     fb \n"
         for gpu in range(3):
             when = f" {stamp(START + 1000 * sample)[9:17]}" if is_timed else " "
-            text += f"{when}{gpu:5}{rng.randrange(700):7}{rng.choice(['-', rng.randrange(101)]):>7}{rng.randrange(10**5):7} \n"
+            sm = rng.choice(["-", rng.randrange(101)])
+            text += f"{when}{gpu:5}{rng.randrange(700):7}{sm:>7}{rng.randrange(10**5):7} \n"
     return text
 
 

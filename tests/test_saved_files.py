@@ -13,7 +13,8 @@ from gpunb.formats import limits, loading
 CLEAN = {"dmon": DMON, "query": QUERY, "paddle": PADDLE, "tegrastats": TEGRASTATS} | {
     tool: SNAPSHOTS[tool][0] for tool in ("rocm table", "amd-smi json", "npu-smi info")
 }
-JOB = "Epoch 3: loss 0.25, lr 1e-4\n2025-03-14 10:00:00 INFO saved\n{'step': 5}\nUnable to determine the device handle\n"
+JOB = "Epoch 3: loss 0.25, lr 1e-4\n2025-03-14 10:00:00 INFO saved\n{'step': 5}\n"
+JOB += "Unable to determine the device handle\n"
 WAYS = {
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-be"),

@@ -8,7 +8,7 @@ import threading
 import time
 
 import pytest
-from support import wait_until
+from support import output_of, wait_until
 
 import gpunb
 from gpunb.recording import channel
@@ -134,3 +134,35 @@ def test_without_code_no_source_reaches_the_log():
         wait_until(lambda: "#lines" in run.path.read_text())
     assert "wait_until" not in run.path.read_text()
     assert (run.lines().source.isna().all(), run.lines().share.sum()) == (True, pytest.approx(1))
+
+
+def test_a_child_with_a_sampler_of_its_own_still_reaches_the_run():
+    with gpunb.record() as run:
+        output_of("import gpunb; gpunb.devices(); gpunb.mark('after')")
+    assert run.marks.name.tolist() == ["after"]
+
+
+def test_an_async_generator_and_a_name_that_is_no_valid_text():
+    @gpunb.span("caf\udce9")
+    async def batches():
+        await asyncio.sleep(0.1)
+        yield 1
+
+    async def consume():
+        return [batch async for batch in batches()]
+
+    with gpunb.record() as run:
+        assert asyncio.run(consume()) == [1]
+    assert (run.spans.name[0], run.spans.end[0] - run.spans.start[0] >= 0.1) == ("caf?", True)
+
+
+def test_a_quota_error_is_no_lack_of_gpu_memory():
+    with pytest.raises(RuntimeError), gpunb.record() as run:
+        raise RuntimeError("429 RESOURCE_EXHAUSTED. You exceeded your quota")
+    assert run.diagnose() == []
+
+
+def test_a_name_means_its_newest_run_even_if_a_command_recorded_it():
+    gpunb.start("same", gpus=0).stop()
+    output_of("import gpunb; gpunb.start('same', gpus=1).stop()")
+    assert (gpunb.last("same").devices.gpu[0], gpunb.last().devices.gpu[0]) == (1, 0)

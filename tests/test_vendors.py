@@ -131,7 +131,8 @@ def test_a_slow_tool_says_what_rate_it_got(install):
 
 def test_a_jetson_is_recorded_through_tegrastats(no_gpu, driver):
     driver.set(0, init=0, count=1, sm=NOT_SUPPORTED)
-    source = f"import sys, time\nwhile sys.argv[1] == '--interval':\n print({TEGRASTATS.splitlines()[0]!r}); time.sleep(int(sys.argv[2]) / 1000)"
+    source = f"import sys, time\nwhile sys.argv[1] == '--interval':\n print({TEGRASTATS.splitlines()[0]!r})"
+    source += "; time.sleep(int(sys.argv[2]) / 1000)"
     install_tool(no_gpu, "tegrastats", source)
     with gpunb.record(interval=0.1) as run:
         wait_for_samples(run)

@@ -7,7 +7,7 @@ import pytest
 from lab import chromium
 from logs import DMON
 from made_runs import START, T, made_text
-from support import python, wait_until
+from support import ROOT, python, wait_until
 
 import gpunb
 from gpunb.recording import client
@@ -31,13 +31,13 @@ def write(name, *gpus, **options):
     )
 
 
-def start_ranks(monkeypatch, count, **each):
+def start_ranks(monkeypatch, count, prelude="", **each):
     ranks = []
     for rank in range(count):
         with monkeypatch.context() as patch:
             for key, value in {"RANK": "{}", **each}.items():
                 patch.setenv(key, value.format(rank))
-            ranks.append(python(RANK, stdin=-1))
+            ranks.append(python(prelude + RANK, stdin=-1))
         assert ranks[-1].stdout.readline() == "started\n"
     return ranks
 
@@ -157,3 +157,25 @@ def test_512_gpus_are_a_heatmap_with_a_worker_selector_in_under_2_mb():
 
         page.get_by_label("Worker").select_option("n41")
         wait_until(lambda: page.locator(".gpunb-legend").first.locator("button").count() == 8)
+
+
+def test_a_notebook_inside_a_job_keeps_its_runs_apart(simulated, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    runs = [gpunb.start(name, path="exp/").stop() for name in ("bs32", "bs64")]
+    assert [len(run.host) for run in (*runs, gpunb.read("exp"))] == [2, 2, 2]
+    assert gpunb.last("bs64").name == "bs64"
+
+
+def test_each_ranks_allocator_reaches_the_rank_that_samples(driver, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(ROOT / "tests")]))
+    prelude = """
+    import os, sys
+    from standins import frameworks, nvml
+    own = frameworks.Allocator()
+    own.hold(500)
+    sys.modules.update(frameworks.torch(own, nvml.uuid(int(os.environ["RANK"]))[4:]))"""
+    ranks = start_ranks(monkeypatch, 2, prelude)
+    run = gpunb.read("job")
+    wait_until(lambda: run.df.groupby("gpu").alloc.max().tolist() == [500, 500])
+    for rank in ranks:
+        rank.communicate("\n")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpunb.analysis.facts import Facts
-from gpunb.analysis.tally import Floats, is_inside, joined
+from gpunb.analysis.tally import IDLE_SM, Floats, is_inside, joined
 
 # A reading of utilisation is a mean over as much as this, so the first of a stretch speak of the line before.
 DRIVER_WINDOW_SECONDS, SIMULATED_WINDOW_SECONDS = 1.0, 0.25
@@ -35,6 +35,7 @@ def line_table(facts: Facts) -> pd.DataFrame:
         {"line": "int64", "seconds": "float64", "sm": "float64", "waits": "bool", "loads": "bool"}
     )
     table["share"] = table["seconds"] / table["seconds"].sum()
+    table["waits"] &= ~(table["sm"] <= IDLE_SM)  # Whatever it waits for, it is not an idle GPU.
     table["note"] = np.where(table["waits"], WAITS, "")
     table = table.sort_values("seconds", ascending=False, ignore_index=True)
     return table[["line", "source", "seconds", "share", "sm", "function", "note", "waits", "loads"]]

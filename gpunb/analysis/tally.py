@@ -67,8 +67,8 @@ class Totals:
 
     @property
     def counted_joules(self) -> float:
-        """What the hardware's counter gives, unless it never moved or failed for much of the time."""
-        works = self._counted_joules > 0 and self.covered_seconds("energy") >= 0.9 * self.covered_seconds(
+        """What the hardware's counter gives, unless it never moved or failed for part of the time."""
+        works = self._counted_joules > 0 and self.covered_seconds("energy") >= 0.99 * self.covered_seconds(
             "pwr"
         )
         return self._counted_joules if works else math.nan

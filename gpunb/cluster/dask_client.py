@@ -58,7 +58,13 @@ class ClusterRecording:
             raise ValueError(
                 "A cluster's run is a directory that does not rotate: give a path without a suffix, and no max_bytes."
             )
-        about = {**request.about, "attempt": request.id, "has_siblings": True, "rank": None}
+        about = {
+            **request.about,
+            "attempt": request.id,
+            "launch": request.id,
+            "has_siblings": True,
+            "rank": None,
+        }
         self._template = replace(
             request, is_directory=True, claim_scope=request.id, root_pid=None, about=about
         )

@@ -43,6 +43,8 @@ def attempts_among(entries: Sequence[Entry]) -> list[list[Entry]]:
 
 def _belongs(entry: Entry, group: Sequence[Entry]) -> bool:
     info = entry.info
+    if info.name != group[0].info.name and info.rank is None:
+        return False  # A notebook inside a scheduler's job records many runs under one id.
     if info.attempt or group[0].info.attempt:
         return info.attempt == group[0].info.attempt
     if any(other.info.id == info.id or (info.launch and other.info.launch == info.launch) for other in group):

@@ -172,7 +172,7 @@ class DmonParser(_Monitor):
 
     def _is_whole(self, line: str, cells: list[str]) -> bool:
         """Tell a row from one that has lost its end, and from a line of the job's own numbers."""
-        if self._model and len(line) == len(self._model) and len(line.rstrip()) == self._ends[-1]:
+        if self._model and len(line.rstrip()) == self._ends[-1]:
             return True
         if not self._delimiter:
             ends, first = _word_ends(line), self._first_value - 1

@@ -35,6 +35,8 @@ def from_record(kind: type[_Record], content: Mapping[str, Any]) -> _Record:
         fits = type(value) in allowed or value in allowed or (type(value) is int and float in allowed)
         if not fits or (isinstance(value, int | float) and not 0 <= value < 2**48):
             raise TypeError(f"{name} cannot be {value!r}")
+        if isinstance(value, str):  # A name may come from a file name that is no valid text.
+            known[name] = value.encode(errors="replace").decode()
     return kind(**known)
 
 

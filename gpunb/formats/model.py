@@ -71,7 +71,11 @@ class RunInfo:
     attempt: str | None = None
     """Shared by all logs of one scheduler job or cluster run."""
     launch: str | None = None
-    """Shared by the ranks that one launcher started on one machine."""
+    """Shared by the ranks that one launcher started on one machine, and by all logs of a Dask run."""
+
+    @property
+    def is_one_of_many(self) -> bool:
+        return self.has_siblings and (self.rank is not None or self.launch is not None)
 
 
 @dataclass

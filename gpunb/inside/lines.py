@@ -4,6 +4,8 @@ import linecache
 import re
 import sys
 import threading
+from contextlib import suppress
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any
 
@@ -13,19 +15,22 @@ from gpunb.recording.clock import steady
 _SEND_SECONDS = 0.25
 _LONGEST_SOURCE = 200
 _WAITS = re.compile(
-    r"\.(?:item|cpu|numpy|tolist|block_until_ready|get|backward)\(\)|\.step\(|synchronize|sim\.compute|\bfloat\("
+    r"\.(?:item|cpu|numpy|tolist|block_until_ready|backward)\(\)|\.step\(|synchronize|sim\.compute"
 )
 _LOADS = re.compile(
-    r"^(?:async )?for .* in (?!range)|load|read|fetch|decode|augment|dataset|batches|next\(|open\(",
+    r"^(?:async )?for .* in (?!range)|loader|dataset|^batch\w* =|next\(|open\("
+    r"|(?<![a-z])(?:load|read|fetch|decode|augment|batches)(?![a-z])",
     re.IGNORECASE,
 )
 
 
 class LineWatcher:
-    def __init__(self, run_id: str, namespace: dict[str, Any], keeps_code: bool) -> None:
+    def __init__(self, run_id: str, namespace: dict[str, Any], keeps_code: bool, cell: str) -> None:
         """Follow the calling thread through code whose globals are `namespace`."""
         self._run_id, self._namespace, self._keeps_code = run_id, namespace, keeps_code
-        self._thread = threading.get_ident()
+        self._thread, self._cell, self._task = threading.get_ident(), cell.splitlines(), None
+        with suppress(KeyError, RuntimeError):
+            self._task = sys.modules["asyncio"].current_task()
         self._ids: dict[tuple[str, int, str], int] = {}
         self._stretches: list[list[float]] = []
         self._start = self._seen_at = steady()
@@ -34,6 +39,7 @@ class LineWatcher:
         frame = frames.get(self._thread)
         while frame and frame.f_globals is not self._namespace:
             frame = frame.f_back
+        frame = frame or self._awaiting_frame()
         # A call that holds the GIL delays this look, so the line gets all the time since the last one.
         line, now = self._id_of(frame.f_code, frame.f_lineno or 0) if frame else 0, steady()
         if not self._stretches or self._stretches[-1][0] != line:
@@ -43,9 +49,20 @@ class LineWatcher:
         if now - self._start >= _SEND_SECONDS:
             self.send()
 
+    def _awaiting_frame(self) -> FrameType | None:
+        """Return the user's innermost frame that waits at an `await`, and so is on no stack."""
+        found, coroutine = None, self._task.get_coro() if self._task else None
+        while frame := getattr(coroutine, "cr_frame", None):
+            found = frame if frame.f_globals is self._namespace else found
+            coroutine = getattr(coroutine, "cr_await", None)
+        return found
+
     def _id_of(self, code: CodeType, number: int) -> int:
         if (key := (code.co_filename, number, code.co_name)) not in self._ids:
             source = linecache.getline(code.co_filename, number).strip()
+            if code.co_filename.startswith("<timed"):  # %%time keeps no source, and counts from its body.
+                number += sum(1 for _ in takewhile(lambda line: line.startswith("%%"), self._cell))
+                source = "".join(self._cell[number - 1 : number]).strip()
             if "run_cell_magic('gpulog'" in source:
                 return 0
             function = None if code.co_name.startswith("<") else code.co_name

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import os
 from collections.abc import Callable
+from contextlib import aclosing
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, NamedTuple, TypeVar, cast
@@ -90,6 +91,15 @@ class Span:
             with self:
                 return await function(*arguments, **options)
 
+        async def streamed(*arguments: Any, **options: Any) -> Any:
+            entry = self.begin(_depth())
+            try:
+                async with aclosing(function(*arguments, **options)) as items:
+                    async for item in items:
+                        yield item
+            finally:
+                self.end(entry)
+
         def iterated(*arguments: Any, **options: Any) -> Any:
             entry = self.begin(_depth())
             try:
@@ -101,8 +111,12 @@ class Span:
             with self:
                 return function(*arguments, **options)
 
-        is_generator = inspect.isgeneratorfunction(function)
-        wrapper = awaited if inspect.iscoroutinefunction(function) else iterated if is_generator else called
+        kinds = (
+            (inspect.iscoroutinefunction, awaited),
+            (inspect.isasyncgenfunction, streamed),
+            (inspect.isgeneratorfunction, iterated),
+        )
+        wrapper = next((wrapper for is_kind, wrapper in kinds if is_kind(function)), called)
         return cast(_Function, functools.wraps(function)(wrapper))
 
 

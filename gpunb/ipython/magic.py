@@ -49,6 +49,10 @@ def _running_cells() -> Iterator[ExecutionResult]:
             yield result
 
 
+def _source_of(result: ExecutionResult) -> str:
+    return (result.info and result.info.raw_cell) or ""
+
+
 class _Magic:
     # Keeps a terminal from transforming half-typed input, and so from running the magic's line alone.
     has_side_effects = True
@@ -82,7 +86,9 @@ class _Magic:
             return self._run_body(line, body)
         if (result := next(_running_cells(), None)) is None:
             raise UsageError("%%gpulog only works in a cell that IPython runs. Use gpunb.record here.")
-        self._open.append(_OpenCell(RecordedCell(self._shell, line), result, threading.get_ident()))
+        self._open.append(
+            _OpenCell(RecordedCell(self._shell, line, _source_of(result)), result, threading.get_ident())
+        )
         return None
 
     def _run_body(self, line: str, body: str) -> Any:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 
 class RecordedCell:
-    def __init__(self, shell: InteractiveShell, line: str) -> None:
+    def __init__(self, shell: InteractiveShell, line: str, cell: str = "") -> None:
+        self._cell = cell.lstrip()
         self._shell, self._flags = shell, flags.parse(line)
         self._output: TextOutput | None = None
         output_kind = None
@@ -47,7 +48,11 @@ class RecordedCell:
         try:
             request = make_request(given.name, given.interval, given.gpus, given.file, given.source)
             return Recording(
-                request, namespace.get(given.cluster), self._shell.user_global_ns, not given.no_code
+                request,
+                namespace.get(given.cluster),
+                self._shell.user_global_ns,
+                not given.no_code,
+                self._cell,
             )
         except (DeviceError, LogError) as error:
             # IPython shows this line in place of a traceback through gpunb.

@@ -45,7 +45,7 @@ class Annotations:
                 if kind == "span":
                     spans[event["id"]] = event  # A short span's end replaces its start.
                 elif kind == "allocators":
-                    self._allocators[event["pid"]] = event["time"], event["figures"]
+                    self._allocators[event["pid"]] = event["time"], self._by_gpu(event)
                 elif kind == "mark" and event["time"] >= self._clock.origin:
                     when = self._clock.ms_at(event["time"])
                     text += record_line("mark", {"name": event["name"], "time": when, "rank": event["rank"]})
@@ -62,6 +62,24 @@ class Annotations:
             text += "".join(map(self._span_line, spans.values()))
             if text:
                 self._journal.write(text)
+
+    def _by_gpu(self, event: Event) -> list[Any]:
+        if event.get("is_passed_on"):
+            return list(event["figures"])
+        return [
+            (gpu_of(self._devices, ordinal, uuid), *figures) for ordinal, uuid, *figures in event["figures"]
+        ]
+
+    def for_other_ranks(self, events: Sequence[Event]) -> list[Event]:
+        """Return the events that belong in sample rows, with the framework's numbers made the GPUs'."""
+        own = (
+            e
+            for e in events
+            if e["kind"] in ("allocators", "compute", "memory") and not e.get("is_passed_on")
+        )
+        return [
+            {**e, "figures": self._by_gpu(e) if "figures" in e else None, "is_passed_on": True} for e in own
+        ]
 
     def _span_line(self, event: Event) -> str:
         clock, key = self._clock, f"span {event['id']}"
@@ -94,8 +112,8 @@ class Annotations:
             self._allocators = {
                 pid: sent for pid, sent in self._allocators.items() if now - sent[0] < _FRESH_SECONDS
             }
-            for ordinal, uuid, *figures in (row for _, rows in self._allocators.values() for row in rows):
-                if (gpu := gpu_of(self._devices, ordinal, uuid)) is not None:
+            for gpu, *figures in (row for _, rows in self._allocators.values() for row in rows):
+                if gpu is not None:
                     own = totals.setdefault(gpu, {})
                     for name, mib in zip(("alloc", "reserved"), figures, strict=True):
                         if mib is not None:

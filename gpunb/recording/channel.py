@@ -8,7 +8,7 @@ import json
 import os
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -26,29 +26,33 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_states.clear)
 
 
+def _folders() -> list[str]:
+    """List the channels of this process's ancestors that record, and last its own."""
+    return [folder for folder in os.environ.get(VARIABLE, "").split(os.pathsep) if folder]
+
+
 def create() -> Path | None:
     """Make the channel for a new sampler. Without temp space there is none, and events are dropped."""
     global _own_folder
+    earlier = _own_folder[1] if _own_folder and _own_folder[0] == os.getpid() else None
+    inherited = [folder for folder in _folders() if folder != earlier]
     try:
         # Under its earlier name it also reaches the workers that were started in an earlier sampler's time.
-        if _own_folder is None or _own_folder[0] != os.getpid():
-            raise FileExistsError
-        os.mkdir(_own_folder[1], 0o700)
+        os.mkdir(earlier or "", 0o700)
     except OSError:
         try:
-            _own_folder = os.getpid(), tempfile.mkdtemp(prefix="gpunb-channel-")
+            earlier = tempfile.mkdtemp(prefix="gpunb-channel-")
         except OSError:
-            os.environ.pop(VARIABLE, None)
             return None
-    os.environ[VARIABLE] = _own_folder[1]
+    assert earlier
+    _own_folder, os.environ[VARIABLE] = (os.getpid(), earlier), os.pathsep.join([*inherited, earlier])
     for event in list(_states.values()):
-        send(event)
-    return Path(_own_folder[1])
+        send_to(earlier, [{**event, "pid": os.getpid()}])
+    return Path(earlier)
 
 
 def is_recording() -> bool:
-    folder = os.environ.get(VARIABLE)
-    return bool(folder) and os.access(f"{folder}/{_RECORDING}", os.F_OK)
+    return any(os.access(f"{folder}/{_RECORDING}", os.F_OK) for folder in _folders())
 
 
 def send(event: Mapping[str, object], state: str | None = None) -> None:
@@ -56,21 +60,21 @@ def send(event: Mapping[str, object], state: str | None = None) -> None:
     global _dropped
     if state is not None:
         _states[state] = event
-    if folder := os.environ.get(VARIABLE):
-        events = [
-            {**event, "pid": os.getpid()},
-            *([{"kind": "dropped", "count": _dropped}] if _dropped else ()),
-        ]
-        data = "".join(f"{json.dumps(each)}\n" for each in events).encode()
-        with suppress(OSError), open(os.path.join(folder, _SPOOL), "ab", buffering=0) as spool:
-            _dropped += 1
-            if spool.tell() < _FULL_BYTES and spool.write(data) == len(data):
-                _dropped = 0
+    events = [{**event, "pid": os.getpid()}, *([{"kind": "dropped", "count": _dropped}] if _dropped else ())]
+    had_room = [send_to(folder, events) for folder in _folders()]
+    _dropped = 0 if all(had_room) else _dropped + 1
+
+
+def send_to(folder: str, events: Sequence[Mapping[str, object]]) -> bool:
+    """Return False if the channel is there, but full."""
+    data = "".join(f"{json.dumps(event)}\n" for event in events).encode()
+    with suppress(OSError), open(os.path.join(folder, _SPOOL), "ab", buffering=0) as spool:
+        return spool.tell() < _FULL_BYTES and spool.write(data) == len(data)
+    return True
 
 
 class Receiver:
-    def __init__(self) -> None:
-        folder = os.environ.get(VARIABLE)
+    def __init__(self, folder: str) -> None:
         self.folder = Path(folder) if folder else None
         self._lock = threading.Lock()
         self._spool: BinaryIO | None = None

@@ -17,7 +17,10 @@ HOST = "host"
 
 
 class Claims:
-    def __init__(self, scope: str, temp_store: Path) -> None:
+    def __init__(self, scope: str, temp_store: Path, channel: str) -> None:
+        self._channel = channel
+        self.other_channels: set[str] = set()
+        """Where the recorders that hold the other claims listen."""
         self._scope, self._held = scope, dict[str, int | None]()
         self._folder: Path | None = None
         with suppress(OSError):
@@ -29,10 +32,14 @@ class Claims:
 
     def take(self, things: Iterable[str]) -> set[str]:
         """Claim what is free of `things`, and return all that this recorder now holds."""
-        for thing in things:
-            if thing not in self._held:
-                with suppress(BlockingIOError):
-                    self._held[thing] = self._lock(thing)
+        others = set()
+        for thing in (thing for thing in things if thing not in self._held):
+            try:
+                self._held[thing] = self._lock(thing)
+            except BlockingIOError:
+                with suppress(OSError):
+                    others.add(self._path(thing).read_text())
+        self.other_channels = others - {"", self._channel}
         return set(self._held)
 
     def _lock(self, thing: str) -> int | None:
@@ -48,6 +55,8 @@ class Claims:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if os.fstat(descriptor).st_nlink == 0:  # Its holder has just let go of it and removed it.
                 raise BlockingIOError
+            os.ftruncate(descriptor, 0)
+            os.write(descriptor, self._channel.encode())
         except OSError as error:
             os.close(descriptor)
             if isinstance(error, BlockingIOError):

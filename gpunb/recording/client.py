@@ -81,7 +81,14 @@ class _Sampler:
         paths = [str(launcher.parents[2]), *(entry for entry in sys.path if os.path.isabs(entry))]
         # Jupyter's interrupt goes to the kernel's whole process group, so the sampler gets its own.
         self._process = subprocess.Popen(
-            [sys.executable, launcher, str(self.owner_pid), str(IDLE_SECONDS), *paths],
+            [
+                sys.executable,
+                launcher,
+                str(self.owner_pid),
+                str(IDLE_SECONDS),
+                str(self._channel or ""),
+                *paths,
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,4 +1,4 @@
-"""The sampler's entry point, run as a script: launch.py OWNER_PID IDLE_SECONDS IMPORT_PATH...
+"""The sampler's entry point, run as a script: launch.py OWNER_PID IDLE_SECONDS CHANNEL IMPORT_PATH...
 
 As a script it never has the user's working directory ahead of the standard library,
 where a `random.py` of theirs would break it.
@@ -9,7 +9,7 @@ import sys
 
 if __name__ == "__main__":
     here = os.path.dirname(os.path.realpath(__file__))
-    package_home, *owner_paths = sys.argv[3:]
+    package_home, *owner_paths = sys.argv[4:]
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     sys.path += owner_paths
 
@@ -23,4 +23,4 @@ if __name__ == "__main__":
 
     from gpunb.recording.sampler import main
 
-    main(int(sys.argv[1]), float(sys.argv[2]))
+    main(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3])

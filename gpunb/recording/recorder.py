@@ -18,7 +18,7 @@ from gpunb.formats.gpulog_writer import Layout, opening_lines, record_line, stam
 from gpunb.formats.model import RunInfo, Status
 from gpunb.measurements import ALLOCATOR_NAMES, HOST_NAMES
 from gpunb.messages import logger
-from gpunb.recording import claims
+from gpunb.recording import channel, claims
 from gpunb.recording.annotations import Annotations, Event
 from gpunb.recording.clock import RunClock, next_tick
 from gpunb.recording.host import HostMeter
@@ -44,6 +44,7 @@ class Recorder:
         owner_pid: int,
         tell: Callable[[dict[str, object]], None],
         receive_events: Callable[[], None],
+        channel_folder: str,
     ) -> None:
         self._request, self._root_pid = request, request.root_pid or owner_pid
         self._tell, self._receive_events = tell, receive_events
@@ -52,7 +53,9 @@ class Recorder:
         self._ownership = Ownership(self._root_pid, driver_shares_our_pids())
         self._annotations: Annotations | None = None
         self._claims = (
-            claims.Claims(request.claim_scope, Path(request.stores[-1])) if request.claim_scope else None
+            claims.Claims(request.claim_scope, Path(request.stores[-1]), channel_folder)
+            if request.claim_scope
+            else None
         )
         self._samples_host = True
         self._has_seen_processes, self._stopping = threading.Event(), threading.Event()
@@ -76,6 +79,14 @@ class Recorder:
     def take_events(self, events: Sequence[Event]) -> None:
         if self._annotations:
             self._annotations.take(events)
+            # The rank that samples a GPU also writes the other ranks' figures for it.
+            if (
+                self._claims
+                and self._claims.other_channels
+                and (shared := self._annotations.for_other_ranks(events))
+            ):
+                for folder in self._claims.other_channels:
+                    channel.send_to(folder, shared)
 
     def note(self, text: str) -> None:
         self._journal.note(text, urgent=True)

@@ -43,13 +43,13 @@ class _Forwarder(logging.Handler):
 
 
 class Sampler:
-    def __init__(self, owner_pid: int, idle_seconds: float) -> None:
+    def __init__(self, owner_pid: int, idle_seconds: float, channel: str) -> None:
         self._owner = psutil.Process(owner_pid)
         self._is_direct_child = os.name == "posix" and os.getppid() == owner_pid
         self._idle_seconds = idle_seconds
         self._commands: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._recorders: dict[str, Recorder] = {}
-        self._channel = Receiver()
+        self._channel = Receiver(channel)
         self._receiving, self._telling, self._announcing = (
             threading.Lock(),
             threading.Lock(),
@@ -92,7 +92,9 @@ class Sampler:
             tell = partial(self._tell, request.id)
             with self._announcing:
                 self._channel.announce(is_recording=True)
-                self._recorders[request.id] = Recorder(request, self._owner.pid, tell, self._receive_events)
+                self._recorders[request.id] = Recorder(
+                    request, self._owner.pid, tell, self._receive_events, str(self._channel.folder or "")
+                )
             self._prune(request)
         elif command["do"] == "stop" and (recorder := self._recorders.get(command["run"])):
             recorder.stop(command["status"], command.get("cause"))
@@ -191,6 +193,6 @@ def _tie_tools_to_this_process() -> None:
             fcntl.ioctl(os.openpty()[1], termios.TIOCSCTTY, 0)
 
 
-def main(owner_pid: int, idle_seconds: float) -> NoReturn:
+def main(owner_pid: int, idle_seconds: float, channel: str) -> NoReturn:
     _tie_tools_to_this_process()
-    Sampler(owner_pid, idle_seconds).serve()
+    Sampler(owner_pid, idle_seconds, channel).serve()

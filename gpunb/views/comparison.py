@@ -79,6 +79,8 @@ class Comparison:
         def cell(row: Any, name: str) -> str:
             change = row.get(f"{name}_change_pct")
             text = "n/a" if pd.isna(row[name]) else f"{row[name]:,.{int(name == 'seconds')}f}"
+            if name == "sm_mean" and row["sm_mean_highest"] - row["sm_mean_lowest"] >= 5:
+                return f"{row['sm_mean_lowest']:.0f} to {row['sm_mean_highest']:.0f}, by GPU"
             return text if row.name == 0 or pd.isna(change) else f"{text} ({change:+.0f}%)"
 
         rows = [row for _, row in self.table.iterrows()]

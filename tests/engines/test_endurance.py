@@ -11,7 +11,9 @@ pytestmark = pytest.mark.engines
 def test_500_recorded_cells_leave_no_process_thread_or_file(simulated):
     kernel = Kernel()
     process = psutil.Process(int(kernel.value("import os; os.getpid()")))
-    kernel.run("%load_ext gpunb\nimport gpunb, threading\nfrom gpunb.recording import client\nclient.IDLE_SECONDS = 1")
+    kernel.run(
+        "%load_ext gpunb\nimport gpunb, threading\nfrom gpunb.recording import client\nclient.IDLE_SECONDS = 1"
+    )
 
     def held_at_rest():
         wait_until(lambda: not process.children())
@@ -24,7 +26,9 @@ def test_500_recorded_cells_leave_no_process_thread_or_file(simulated):
     replies = [kernel.run(f"%%gpulog\n{number}") for number in range(500)]
     files_after, memory_after = held_at_rest()
 
-    assert [(reply.value, len(reply.displays), reply.stream("stderr")) for reply in replies] == [(str(n), 1, "") for n in range(500)]
+    assert [(reply.value, len(reply.displays), reply.stream("stderr")) for reply in replies] == [
+        (str(n), 1, "") for n in range(500)
+    ]
     assert kernel.value("gpunb.runs().status.value_counts().to_dict()") == "{'finished': 530}"
     kernel.close()
     assert files_after <= files

@@ -20,16 +20,24 @@ def built(tmp_path_factory):
 @pytest.mark.parametrize("kind", ["*.whl", "*.tar.gz", "git"])
 def test_an_installed_gpunb_records_and_plots(built, kind, tmp_path, simulated, monkeypatch):
     source, target = f"git+{ROOT.as_uri()}" if kind == "git" else next(built.glob(kind)), tmp_path / "site"
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", target, source], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", target, source], check=True
+    )
     monkeypatch.setenv("PYTHONPATH", str(target))
 
     kernel = Kernel()
     kernel.run("%load_ext gpunb\nimport gpunb")
     reply = kernel.run("%%gpulog -o run\ngpunb.sim.compute(0.6)")
-    facts = kernel.value("gpunb.__file__, run.df.sm.max() > 90, run.report('a.html').stat().st_size > 400_000")
+    facts = kernel.value(
+        "gpunb.__file__, run.df.sm.max() > 90, run.report('a.html').stat().st_size > 400_000"
+    )
     kernel.close()
 
     assert facts.replace("np.True_", "True").split() == f"('{target}/gpunb/__init__.py', True, True)".split()
-    assert (reply.stream("stderr"), len(reply.of_kind("comm_msg")) > 1, "image/png" in reply.displays[0]) == ("", True, True)
+    assert (reply.stream("stderr"), len(reply.of_kind("comm_msg")) > 1, "image/png" in reply.displays[0]) == (
+        "",
+        True,
+        True,
+    )
     assert (target / "gpunb/py.typed").exists()
     assert "finished" in subprocess.check_output([target / "bin/gpunb", "runs"], text=True)

@@ -41,7 +41,9 @@ assert all(map(callable, (cuda.memory_allocated, cuda.memory_reserved, cuda.max_
 assert all(map(callable, (cuda.max_memory_reserved, cuda.device_count, paddle.device.synchronize)))
 print(paddle.is_compiled_with_cuda(), round(report.set_index("source").allocated["paddle CPU"]))
 """
-    assert output_of(f"import paddle\nheld = paddle.zeros([16, 1024, 1024]){EXERCISE}{checks}").endswith("False 64")
+    assert output_of(f"import paddle\nheld = paddle.zeros([16, 1024, 1024]){EXERCISE}{checks}").endswith(
+        "False 64"
+    )
 
 
 def test_jax():

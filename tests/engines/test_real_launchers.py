@@ -21,7 +21,11 @@ with gpunb.span("train"): time.sleep(1.5)
 
 def check_each_gpu_counts_once(attempts_left_out):
     run = gpunb.read("job")
-    assert (run.status, run.devices.gpu.tolist(), sorted(run.spans["rank"])) == ("finished", [0, 1], [0, 1, 2])
+    assert (run.status, run.devices.gpu.tolist(), sorted(run.spans["rank"])) == (
+        "finished",
+        [0, 1],
+        [0, 1, 2],
+    )
     assert run.energy().joules.sum() == pytest.approx(2 * 212.34 * run.df.elapsed.max(), rel=0.25)
     assert sum("1 earlier attempt" in note for note in run.notes) == attempts_left_out
     return run
@@ -29,20 +33,33 @@ def check_each_gpu_counts_once(attempts_left_out):
 
 def test_mpirun(driver):
     Path("train.py").write_text(f"import glob, os, time, gpunb{WAIT_FOR_ALL}")
-    local = ["--allow-run-as-root", "--oversubscribe", "--host", "localhost:3", "--mca", "oob_tcp_if_include", "lo"]
+    local = ["--allow-run-as-root", "--oversubscribe", "--host", "localhost:3", "--mca", "oob", "^tcp"]
     record = [sys.executable, "-m", "gpunb", "record", "-f", "job/", "--", sys.executable, "train.py"]
     for attempt in range(2):
-        done = subprocess.run([require("mpirun"), *local, "-n", "3", *record], capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            [require("mpirun"), *local, "-n", "3", *record], capture_output=True, text=True, check=True
+        )
         check_each_gpu_counts_once(attempt)
         assert done.stderr.count("Mean utilisation") == 1
 
 
 def test_torchrun(driver):
     body = WAIT_FOR_ALL.replace("\n", "\n    ")
-    Path("train.py").write_text(f"import glob, os, time, gpunb\nwith gpunb.record(path='job/', interval=0.1):{body}")
-    options = ["--nproc-per-node=3", "--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
+    Path("train.py").write_text(
+        f"import glob, os, time, gpunb\nwith gpunb.record(path='job/', interval=0.1):{body}"
+    )
+    options = [
+        "--nproc-per-node=3",
+        "--rdzv-backend=c10d",
+        "--rdzv-conf=store_type=file",
+        "--local-addr=127.0.0.1",
+    ]
     for attempt in range(2):
         endpoint = f"--rdzv-endpoint=rendezvous-{attempt}"
-        subprocess.run([sys.executable, "-m", "torch.distributed.run", *options, endpoint, "train.py"], check=True, env={**os.environ, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"})
+        subprocess.run(
+            [sys.executable, "-m", "torch.distributed.run", *options, endpoint, "train.py"],
+            check=True,
+            env={**os.environ, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
+        )
         run = check_each_gpu_counts_once(attempt)
     assert driver.get(0, "sm_calls") < 1.5 * len(run.df) + 20

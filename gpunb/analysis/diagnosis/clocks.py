@@ -25,7 +25,9 @@ def _is_hot(case: Case, busy: Series) -> NDArray[np.bool_]:
 
 def _throttling(case: Case, series: Series) -> tuple[float, list[str]] | None:
     """Return the share of the busy time that a GPU was held back, and why."""
-    busy = case.busy(series)
+    # The driver's own word holds at any load; a low clock alone may be the GPU saving power.
+    has_bits = not np.isnan(series.column("throttle")).all()
+    busy = series.rows(~(series.column("sm") <= case.limits["idle_sm"])) if has_bits else case.busy(series)
     if len(busy.elapsed) < max(1, case.limits["min_samples"]):
         return None
     bits, violations, clock = (busy.column(name) for name in ("throttle", "tviol", "pclk"))

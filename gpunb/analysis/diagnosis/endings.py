@@ -91,5 +91,5 @@ def gaps(case: Case) -> Iterator[Finding]:
             [gpu.key for gpu, _ in found],
             f"The log has no readings of {case.names([gpu for gpu, _ in found])} for {duration(steps.sum())} of "
             f"{duration(seconds_of(gpu))}, in {counted(len(steps), 'gap')}.",
-            "Means and findings leave that time out. The machine slept, the logger was restarted, or the driver stalled.",
+            "Means and findings leave that time out. The machine slept, the logger restarted, or the driver stalled.",
         )

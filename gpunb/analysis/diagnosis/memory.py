@@ -11,7 +11,6 @@ from gpunb.analysis.series import Series
 from gpunb.formats.model import OUT_OF_GPU_MEMORY
 from gpunb.text import duration, mebibytes
 
-_WINDOWS = 6
 _LESS_MEMORY = "Use a smaller batch, mixed precision or gradient checkpointing."
 
 
@@ -117,19 +116,21 @@ def _growth_of(case: Case, series: Series) -> tuple[float, float, float] | None:
     ):
         return None
     # The first fifth is start-up, and the last samples may be the job's end.
-    values, seconds = known.column(name), seconds_of(known)
+    values, total = known.column(name), peak_of(series.column("fb_total"))
     end = int(np.flatnonzero(values >= values[len(values) // 2])[-1]) + 1
-    if end < 0.8 * len(values) or end < 3 * _WINDOWS:
+    floor = np.minimum.accumulate(values[end // 5 : end][::-1])[::-1]
+    rise = float(floor[-1] - floor[0])
+    if end < 0.8 * len(values) or rise < max(case.limits["growth_mib"], 0.02 * np.nan_to_num(total), 1):
         return None
-    floors = np.array([window.min() for window in np.array_split(values[end // 5 : end], _WINDOWS)])
-    steps, rise = np.diff(floors), floors[-1] - floors[0]
-    total = peak_of(series.column("fb_total"))
-    is_large = rise >= max(case.limits["growth_mib"], 0.02 * np.nan_to_num(total))
-    last = np.array_split(values[end // 5 : end], 2 * _WINDOWS)[-2:]
-    goes_on = steps[-1] >= 0.6 * steps.mean() and last[1].max() > last[0].min()
-    if is_large and goes_on and steps.min() >= 0.25 * steps.mean():
-        return float(rise), seconds * 0.8 * (_WINDOWS - 1) / _WINDOWS, total - peak_of(series.column("fb"))
-    return None
+    steps = np.flatnonzero(np.diff(np.floor((floor - floor[0]) / rise * 50))) + 1
+    _, middle, last = np.diff(floor[[0, len(floor) // 3, 2 * len(floor) // 3, -1]])
+    is_steady = (
+        len(steps) >= 4 and np.diff(floor).max() < rise / 2 and middle >= 0.1 * rise and last >= 0.5 * middle
+    )
+    # It has levelled off if it now rests for longer than it did between its steps.
+    if not is_steady or len(floor) - steps[-1] > 1.5 * np.diff(steps).max() + 0.02 * len(floor):
+        return None
+    return rise, 0.8 * seconds_of(known), total - peak_of(series.column("fb"))
 
 
 def growth(case: Case) -> Iterator[Finding]:

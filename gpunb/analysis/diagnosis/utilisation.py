@@ -10,6 +10,7 @@ from gpunb.analysis.lines import line_table
 from gpunb.analysis.series import Series
 from gpunb.text import duration
 
+_BURSTS = 5
 _PAUSES_FORGIVEN = 2
 _SHORTEST_PAUSE_SECONDS = 3
 
@@ -20,7 +21,10 @@ def _share_above(series: Series, sm: float) -> float:
 
 
 def _is_unused(case: Case, series: Series) -> bool:
-    return _share_above(series, case.limits["idle_sm"]) < case.limits["unused_pct"]
+    # A GPU that the job keeps coming back to is starved, however briefly it works each time.
+    bursts = np.count_nonzero(np.diff((series.column("sm") > case.limits["idle_sm"]).astype(int)) > 0)
+    is_starved = case.device(series).used and bursts >= _BURSTS
+    return not is_starved and _share_above(series, case.limits["idle_sm"]) < case.limits["unused_pct"]
 
 
 def unused(case: Case) -> Iterator[Finding]:
@@ -63,10 +67,10 @@ def _working_stretch(case: Case, series: Series) -> Series | None:
     weights[np.isnan(sm)] = 0
     if not case.can_judge(stretch, "sm") or weights.sum() < 0.98 * case.limits["min_seconds"]:
         return None
-    # A slow start-up is over by the last third.
+    # A slow start-up is over by the last third, and a final validation has not begun by the second.
     third = np.minimum(2, (3 * np.cumsum(weights) / weights.sum()).astype(int))
-    is_low = (mean_of(sm, weights * (third == part)) < case.limits["low_sm"] for part in range(3))
-    return stretch if all(is_low) else None
+    is_low = (mean_of(sm, weights * (third == part)) < case.limits["low_sm"] for part in (1, 2))
+    return stretch if all(is_low) and mean_of(sm, weights) < case.limits["low_sm"] else None
 
 
 def starved(case: Case) -> Iterator[Finding]:
