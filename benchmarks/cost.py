@@ -5,7 +5,6 @@ Usage: cost.py PYTHON_WITH_THE_PEERS
 
 import ctypes
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,16 +25,23 @@ from gpunb.recording.request import make_request
 
 SAMPLES = 100_000
 _LOOP = "\nwhile True:\n    look()\n    time.sleep(0.1 - time.monotonic() % 0.1)"
-_BARE = """from pynvml import *
+_BARE = """import itertools, threading
+from pynvml import *
 nvmlInit()
-cards = [nvmlDeviceGetHandleByIndex(index) for index in range(8)]
-plain = [globals()["nvmlDeviceGet" + name] for name in '''UtilizationRates PowerUsage EnforcedPowerLimit FanSpeed
-    TotalEnergyConsumption CurrentClocksEventReasons EncoderUtilization DecoderUtilization JpgUtilization
-    OfaUtilization'''.split()]
+cards, turns = [nvmlDeviceGetHandleByIndex(index) for index in range(8)], itertools.count()
+often = nvmlDeviceGetUtilizationRates, nvmlDeviceGetPowerUsage, nvmlDeviceGetTotalEnergyConsumption
+seldom = [globals()["nvmlDeviceGet" + name] for name in "EnforcedPowerLimit FanSpeed EncoderUtilization".split()]
+seldom += nvmlDeviceGetDecoderUtilization, nvmlDeviceGetJpgUtilization, nvmlDeviceGetOfaUtilization
+def once_a_second():
+    for card in cards:
+        [call(card) for call in seldom], [nvmlDeviceGetFieldValues(card, ids) for ids in ([82], [138, 139])]
+        nvmlDeviceGetComputeRunningProcesses(card), [nvmlDeviceGetPcieThroughput(card, way) for way in (0, 1)]
 def look():
     for card in cards:
-        [call(card) for call in plain], nvmlDeviceGetMemoryInfo(card, nvmlMemory_v2), nvmlDeviceGetTemperatureV(card, 0)
-        nvmlDeviceGetClockInfo(card, 1), nvmlDeviceGetClockInfo(card, 2), nvmlDeviceGetFieldValues(card, [82])"""
+        [call(card) for call in often], nvmlDeviceGetMemoryInfo(card, nvmlMemory_v2), nvmlDeviceGetTemperatureV(card, 0)
+        nvmlDeviceGetClockInfo(card, 1), nvmlDeviceGetClockInfo(card, 2), nvmlDeviceGetCurrentClocksEventReasons(card)
+    if next(turns) % 10 == 0:
+        threading.Thread(target=once_a_second).start()"""
 _NVITOP = "import nvitop\nnvitop.ResourceMetricCollector(interval=0.1).start('run')\ntime.sleep(999)"
 _GPUSTAT = "from gpustat import new_query as look"
 _FIGURE = """import json, numpy, bokeh.embed, bokeh.plotting
@@ -136,7 +142,7 @@ def in_the_kernel(folder: Path) -> None:
         write_gpulog(path := folder / f"{samples}.gpulog", 8 * samples, has_ended=False)
         with running(sys.executable, _APPENDER, path, samples):
             kernel.value(f"widget = gpunb.watch({str(path)!r})")
-            shares.append(statistics.mean(cpu_share(20, process)))
+            shares += cpu_share(20, process)
             kernel.value("widget.close()")
     report(
         f"The live plot's CPU after {SAMPLES:,} samples / after 4,000",

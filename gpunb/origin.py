@@ -96,6 +96,7 @@ class OwnOrigin(Origin):
     def __init__(self, path: Path, run_id: str) -> None:
         self._first_path = self._path = path
         self._run_id = run_id
+        self._files: list[LogFile] = []
 
     def _find(self) -> Path | None:
         found = find_run(self._path, self._run_id) or find_run(self._first_path, self._run_id)
@@ -110,6 +111,16 @@ class OwnOrigin(Origin):
         return self._find() or self._first_path
 
     def files(self) -> Sequence[LogFile]:
+        # Until the log rotates or moves, a live view need not search the folder again.
+        if (
+            not self._files
+            or log_file(self._path, self._path.stem) != self._files[-1]
+            or len(self._files) > 1
+        ):
+            self._files = self._search()
+        return self._files
+
+    def _search(self) -> list[LogFile]:
         if (path := self._find()) is None:
             raise LogError(
                 f"This run's log is no longer at {self._first_path}: it was deleted, renamed or overwritten. "

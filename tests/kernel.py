@@ -1,6 +1,7 @@
 """A real IPython kernel, and what it sends for a cell."""
 
 import re
+import subprocess
 from dataclasses import dataclass, field
 
 from jupyter_client.manager import start_new_kernel
@@ -39,7 +40,9 @@ class Reply:
 
 class Kernel:
     def __init__(self, **options):
-        self.manager, self.client = start_new_kernel(kernel_name="python3", **options)
+        self.manager, self.client = start_new_kernel(
+            kernel_name="python3", stderr=subprocess.DEVNULL, **options
+        )
 
     def send(self, code, **options):
         return self.client.execute(code, stop_on_error=False, **options)

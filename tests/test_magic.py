@@ -150,7 +150,7 @@ def test_the_frames_of_an_exception_are_not_kept(kernel):
     assert kernel.value("gc.collect(); alive() is None") == "True"
 
 
-@pytest.mark.parametrize("wait", ["time.sleep(60)", "await asyncio.sleep(60)"])
+@pytest.mark.parametrize("wait", ["time.sleep(60)", "while True: await asyncio.sleep(0.1)"])
 def test_an_interrupt_closes_the_log_and_spares_the_sampler(kernel, wait):
     kernel.run("outer = gpunb.start()")
     request = kernel.send(f"%%gpulog -o run\nprint('started', flush=True)\n{wait}")

@@ -76,8 +76,8 @@ def test_a_reading_fails_alone_with_one_note(driver):
     assert run.df.groupby("gpu").pwr.count().astype(bool).tolist() == [True, False]
     assert run.df.sm.notna().all()
     assert [note.partition(":")[0] for note in run.notes] == [
-        "Could not read pwr on GPU 1",
         "Could not read fan on GPU 0, 1",
+        "Could not read pwr on GPU 1",
     ]
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gpunb.formats.blocks import Bulk, Lines
 
 _START = re.compile(rf"{SIGNATURE}(\d{{1,6}})\s*")
-_NUMBERS = re.compile(r"(?: +(?:-|-?\d{1,30}(?:\.\d+)?(?:e[-+]\d\d)?))* *", re.ASCII)
+_NO_NUMBER = re.compile(r"[^\d \t.e+-]|\.(?!\d)|(?<!\d)\.|e(?![-+]\d\d\b)|\d{31}", re.ASCII)
 _HOST = "#host"
 _TIME = "YYYYMMDD HH:MM:SS.mmm"
 
@@ -77,7 +77,7 @@ class GpulogParser(Parser):
         is_host = layout is self._host
         date, time, cells = line.removeprefix(_HOST).split(None, 2)
         words = cells.split()
-        if layout is None or not _NUMBERS.fullmatch(f" {cells}".replace("\t", " ")):
+        if layout is None or _NO_NUMBER.search(cells):
             raise ValueError(line)
         end = len(line.rstrip())
         # Columns have fixed widths, so a row that is merely shorter than the last one has lost its end.
@@ -86,9 +86,9 @@ class GpulogParser(Parser):
         if layout.model and end < layout.width and _word_ends(line)[:-1] == _word_ends(layout.model)[:-1]:
             raise ValueError(line)
         gpu = 0 if is_host else index_in(words.pop(0))
-        values = {
-            n: math.nan if word == "-" else float(word) for n, word in zip(layout.names, words, strict=True)
-        }
+        values = dict(
+            zip(layout.names, map(float, ["nan" if word == "-" else word for word in words]), strict=True)
+        )
         if math.isnan(values.get("elapsed", 0)) or (date == "-" and "elapsed" not in values):
             raise ValueError(line)
         rows.append(

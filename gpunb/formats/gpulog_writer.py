@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import repeat
 
 from gpunb.formats.model import Device, RunInfo
 from gpunb.measurements import describe
@@ -60,5 +61,5 @@ class Layout:
         return f"#host {when}{self._cells(values)}\n"
 
     def _cells(self, values: Mapping[str, float]) -> str:
-        text = self._template % tuple([values.get(name, math.nan) for name in self.names])
+        text = self._template % tuple(map(values.get, self.names, repeat(math.nan)))
         return text.replace("-inf", "   -").replace("inf", "  -").replace("nan", "  -")

@@ -12,8 +12,9 @@ from gpunb.messages import logger
 from gpunb.recording import channel
 from gpunb.recording.clock import steady
 
-_LOOK_SECONDS = 0.04
-_ALLOCATOR_SECONDS = 0.25
+# A short run needs many looks; a long one gets enough at a slower pace, and waking a thread is not free.
+_EARLY_LOOK_SECONDS, _LOOK_SECONDS, _EARLY_SECONDS = 0.04, 0.125, 3
+_ALLOCATOR_SECONDS = 0.4
 _ALL_DEVICES_SECONDS = 2.0
 
 
@@ -23,7 +24,7 @@ class _Companion:
         self.watchers: list[LineWatcher] = []
         self._thread: threading.Thread | None = None
         self._in_use: set[int] = set()
-        self._all_due = self._allocators_due = 0.0
+        self.started_at = self._all_due = self._allocators_due = 0.0
         self._random = random.Random()  # The user's own random numbers must not change.
 
     def wake(self) -> None:
@@ -35,9 +36,8 @@ class _Companion:
     def _run(self) -> None:
         while True:
             # A fixed rate would fall into step with a loop, and always see the same line.
-            time.sleep(
-                _LOOK_SECONDS * self._random.uniform(0.2, 1.8) if self.watchers else _ALLOCATOR_SECONDS
-            )
+            pace = _EARLY_LOOK_SECONDS if steady() - self.started_at < _EARLY_SECONDS else _LOOK_SECONDS
+            time.sleep(pace * self._random.uniform(0.2, 1.8) if self.watchers else _ALLOCATOR_SECONDS)
             try:
                 with self.lock:
                     for watcher in self.watchers:
@@ -82,6 +82,7 @@ class Accompaniment:
         self._before = _companion.report_allocators(all_devices=True)
         with _companion.lock:
             _companion.watchers += [watcher] if watcher else []
+            _companion.started_at = steady()
             _companion.wake()
 
     def end(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from gpunb.recording import channel
 from gpunb.recording.clock import steady
 
-_SEND_SECONDS = 0.25
+_SEND_SECONDS = 0.4
 _LONGEST_SOURCE = 200
 _WAITS = re.compile(
     r"\.(?:item|cpu|numpy|tolist|block_until_ready|backward)\(\)|\.step\(|synchronize|sim\.compute"

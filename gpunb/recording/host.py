@@ -18,6 +18,8 @@ from gpunb.text import reason_of
 
 # The kernel counts CPU time in steps of 10 ms, so a rate over a shorter time is noise.
 _RATE_SECONDS = 0.2
+_TRAFFIC_SECONDS = 0.95
+_CORES = os.cpu_count() or 1
 
 
 def physical_disks(block: Path = Path("/sys/block")) -> set[str] | None:
@@ -36,15 +38,44 @@ def physical_interfaces(net: Path = Path("/sys/class/net")) -> set[str] | None:
     return {device.parent.name for device in net.glob("*/device")} or None
 
 
+class _Rates:
+    """Turns counters into rates, over at least `seconds`; the first comes as soon as it means anything."""
+
+    def __init__(self, what: str, count: Callable[[], dict[str, float]], seconds: float, note: Noter) -> None:
+        self._what, self._count, self._seconds, self._note = what, count, seconds, note
+        self._counters, self._counted_at = self._counted(), time.monotonic()
+        self._latest: dict[str, float] | None = None
+
+    def _counted(self) -> dict[str, float]:
+        try:
+            return self._count()
+        except psutil.NoSuchProcess:
+            return {}
+        except Exception as error:
+            self._note(f"Could not read the host's {self._what}: {reason_of(error)}.")
+            return {}
+
+    def read(self) -> dict[str, float]:
+        seconds = time.monotonic() - self._counted_at
+        if seconds >= (_RATE_SECONDS if self._latest is None else self._seconds):
+            before, self._counters, self._counted_at = self._counters, self._counted(), time.monotonic()
+            risen = ((name, count - before[name]) for name, count in self._counters.items() if name in before)
+            self._latest = {name: rise / seconds for name, rise in risen if rise >= 0}
+        return self._latest or {}
+
+
 class HostMeter:
     def __init__(self, pid: int, note: Noter) -> None:
-        self._pid, self._note = pid, note
+        self._pid = pid
         self._tree = ProcessTree(pid)
         self._disks, self._interfaces = physical_disks(), physical_interfaces()
         self._limits = {"cpu_limit": limits.cpu_limit(pid), "ram_limit": limits.memory_limit_bytes(pid) / MIB}
-        self._counters, self._counted_at = self._read_counters(), time.monotonic()
-        self._rates: dict[str, float] = {}
-        self._has_walked = False
+        self._rates = (
+            _Rates("CPU time", lambda: {"cpu": self._tree.own_cpu_seconds()}, _RATE_SECONDS, note),
+            _Rates("disk traffic", self._disk_megabytes, _TRAFFIC_SECONDS, note),
+            _Rates("network traffic", self._network_megabytes, _TRAFFIC_SECONDS, note),
+        )
+        self._walks = 0
         self._count_oom_kills = limits.oom_counter(pid)
         self._oom_kills = self._count_oom_kills()
         self._recent_ram: deque[float] = deque(maxlen=3)
@@ -60,47 +91,26 @@ class HostMeter:
 
     def slow_job(self) -> None:
         with suppress(psutil.NoSuchProcess):
-            if self._has_walked:
+            if self._walks:
                 self._tree.walk()
+            self._walks += 1
+            if self._walks % 10 == 0:
                 self._limits["cpu_limit"] = limits.cpu_limit(self._pid)
-            self._has_walked = True
             self._tree.weigh()
 
     def read(self, is_last: bool = False) -> dict[str, float]:
-        seconds = time.monotonic() - self._counted_at
-        if seconds >= _RATE_SECONDS:
-            before, self._counters, self._counted_at = self._counters, self._read_counters(), time.monotonic()
-            self._rates = {
-                name: (count - before[name]) / seconds
-                for name, count in self._counters.items()
-                if name in before and count >= before[name]
-            }
-        values = {**self._limits, **self._rates}
+        values = dict(self._limits)
+        for rates in self._rates:
+            values |= rates.read()
         with suppress(psutil.Error):
-            if is_last and self._rates and self._tree.others_cores is None:
+            if is_last and "cpu" in values and self._tree.others_cores is None:
                 self._tree.walk()  # The run is over within a second, and its children count too.
             if memory := self._tree.memory_bytes():  # A process that has just died reads 0.
                 values["ram"] = memory / MIB
                 self._recent_ram.append(values["ram"])
         if "cpu" in values:
-            values["cpu"] = min(values["cpu"] + (self._tree.others_cores or 0), os.cpu_count() or 1)
+            values["cpu"] = min(values["cpu"] + (self._tree.others_cores or 0), _CORES)
         return values
-
-    def _read_counters(self) -> dict[str, float]:
-        readers: dict[str, Callable[[], dict[str, float]]] = {
-            "CPU time": lambda: {"cpu": self._tree.own_cpu_seconds()},
-            "disk traffic": self._disk_megabytes,
-            "network traffic": self._network_megabytes,
-        }
-        counters: dict[str, float] = {}
-        for what, reader in readers.items():
-            try:
-                counters |= reader()
-            except psutil.NoSuchProcess:
-                continue
-            except Exception as error:
-                self._note(f"Could not read the host's {what}: {reason_of(error)}.")
-        return counters
 
     def _disk_megabytes(self) -> dict[str, float]:
         counted = psutil.disk_io_counters(perdisk=True, nowrap=False)

@@ -21,8 +21,8 @@ def look(request: Request, root_pid: int) -> dict[str, Any]:
     wish = Wish(request.gpus, request.environ, lambda text, urgent=False: notes.append((text, urgent)))
     source = open_source(request.source, wish)
     try:
-        for pause in (_RATE_SECONDS, 0) if source.slow_jobs() else ():
-            for job in source.slow_jobs():
+        for pause in (_RATE_SECONDS, 0) if (jobs := source.slow_jobs()) else ():
+            for job in jobs:
                 job()
             time.sleep(pause)
         readings, ownership = source.read(), Ownership(root_pid, driver_shares_our_pids())

@@ -32,7 +32,7 @@ from gpunb.text import reason_of
 
 # A driver without persistence mode takes seconds to wake a machine's GPUs.
 OPEN_SECONDS = 15.0
-STOP_SECONDS = 4.3
+STOP_SECONDS = 4.15
 _STALL_SECONDS = 5
 _SLOW_SECONDS = 1.0
 

@@ -1,5 +1,6 @@
 """NVIDIA devices, through NVML. Each reading fails alone."""
 
+import math
 import shutil
 import time
 from collections import defaultdict
@@ -14,7 +15,16 @@ from gpunb.measurements import GPU_NAMES, MIB, with_fullness
 from gpunb.sources.base import Noter, Readings, Source, Unavailable, Wish
 from gpunb.sources.nvml_devices import NvmlDevice, ask, find_devices
 from gpunb.sources.nvml_processes import ProcessList
-from gpunb.sources.nvml_readings import EVERY_SAMPLE, MEMORY, NVLINK, PCIE, Call, Profiler, Reading
+from gpunb.sources.nvml_readings import (
+    EVERY_SAMPLE,
+    EVERY_SECOND,
+    MEMORY,
+    NVLINK,
+    PCIE,
+    Call,
+    Profiler,
+    Reading,
+)
 from gpunb.sources.selection import choose
 from gpunb.text import listed
 
@@ -24,6 +34,7 @@ _LASTING_FAULTS = (
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
 )
 _RETRY_SECONDS = 5
+_HOLD_SECONDS = 0.95
 _SLOW_READING_SECONDS = 3
 
 
@@ -67,24 +78,26 @@ class _Probe:
         self._calls = calls
         self._retry_at = 0.0
 
-    def read(self, now: float, faults: _Faults) -> Iterable[tuple[str, float]]:
+    def read(self, values: dict[str, float], now: float, faults: _Faults) -> None:
         if now < self._retry_at:
-            return ()
-        errors = []
+            return
+        errors: tuple[Exception, ...] = ()
         for call in self._calls:
             try:
-                values = call()
+                found = call()
             except Exception as error:
-                errors.append(error)
+                errors += (error,)
                 continue
             if len(self._calls) > 1:
                 self._calls, self.uses_fallback = [call], bool(errors)
-            return [(name, v) for name, v in zip(self.names, values, strict=True) if v is not None]
+            for place, value in enumerate(found):
+                if value is not None:
+                    values[self.names[place]] = value
+            return
         passing = [error for error in errors if getattr(error, "value", None) not in _LASTING_FAULTS]
         if not passing:
             self._retry_at = now + _RETRY_SECONDS
         faults.add(self.gpu, listed(self.names), (passing or errors)[-1])
-        return ()
 
 
 class NvmlSource(Source):
@@ -96,9 +109,9 @@ class NvmlSource(Source):
         self._noted: set[tuple[int, str]] = set()
         self._gpus = list(chosen)
         self._working = {gpu: device for gpu, device in chosen.items() if device.handle is not None}
-        self._probes = self._probes_for(EVERY_SAMPLE)
+        self._probes, self._second_probes = self._probes_for(EVERY_SAMPLE), self._probes_for(EVERY_SECOND)
         self._profilers = {gpu: Profiler(device) for gpu, device in self._working.items()}
-        self._slow_values: dict[_Probe, tuple[float, Iterable[tuple[str, float]]]] = {}
+        self._slow_values: dict[str, tuple[float, Readings]] = {}
         self._process_lists = {gpu: ProcessList(gpu, device.handle) for gpu, device in self._working.items()}
         driver = ask(pynvml.nvmlSystemGetDriverVersion)
         first = self.read()
@@ -140,30 +153,32 @@ class NvmlSource(Source):
 
     def read(self) -> Readings:
         now = time.monotonic()
-        readings: Readings = {gpu: {} for gpu in self._gpus}
-        faults = _Faults(self._note, self._noted)
-        for probe in self._probes:
-            if self.focus is None or probe.gpu in self.focus:
-                readings[probe.gpu].update(probe.read(now, faults))
-        faults.report()
-        for probe, (read_at, values) in self._slow_values.copy().items():
-            # A GPU that has gone silent keeps no figures from before.
-            if now - read_at < _SLOW_READING_SECONDS and readings[probe.gpu]:
-                readings[probe.gpu].update(values)
+        if now - self._slow_values.get("each second", (-math.inf,))[0] >= _HOLD_SECONDS:
+            self._read_slowly("each second", self._second_probes)
+        readings = self._read_all(self._probes)
+        for read_at, slow in list(self._slow_values.values()):
+            for gpu, values in readings.items() if now - read_at < _SLOW_READING_SECONDS else ():
+                if values:  # A GPU that has gone silent keeps no figures from before.
+                    values.update(slow[gpu])
         return {gpu: with_fullness(values) for gpu, values in readings.items()}
+
+    def _read_all(self, probes: Sequence[_Probe]) -> Readings:
+        readings: Readings = {gpu: {} for gpu in self._gpus}
+        now, focus, faults = time.monotonic(), self.focus, _Faults(self._note, self._noted)
+        for probe in probes:
+            if focus is None or probe.gpu in focus:
+                probe.read(readings[probe.gpu], now, faults)
+        faults.report()
+        return readings
 
     def slow_jobs(self) -> Sequence[Callable[[], None]]:
         profiles = [_Probe(gpu, Profiler.names, [profiler]) for gpu, profiler in self._profilers.items()]
-        groups = (profiles + self._probes_for([NVLINK]), self._probes_for([PCIE]))
-        return [partial(self._read_slowly, probes) for probes in groups]
+        groups = {"profile": profiles + self._probes_for([NVLINK]), "bus": self._probes_for([PCIE])}
+        return [partial(self._read_slowly, *group) for group in groups.items()]
 
-    def _read_slowly(self, probes: Sequence[_Probe]) -> None:
-        faults = _Faults(self._note, self._noted)
-        for probe in probes:
-            if self.focus is None or probe.gpu in self.focus:
-                values = probe.read(time.monotonic(), faults)
-                self._slow_values[probe] = (time.monotonic(), values)
-        faults.report()
+    def _read_slowly(self, group: str, probes: Sequence[_Probe]) -> None:
+        readings = self._read_all(probes)
+        self._slow_values[group] = time.monotonic(), readings
 
     def processes(self) -> dict[int, list[ProcessRow]]:
         found = {}

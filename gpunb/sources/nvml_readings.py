@@ -37,7 +37,15 @@ def _fields(handle: Any, *ids: int | tuple[int, int]) -> list[float]:
 
 
 def _one(function: str, *arguments: object, per: float = 1) -> Callable[[Any], Call]:
-    return lambda handle: lambda: [getattr(pynvml, f"nvmlDeviceGet{function}")(handle, *arguments) / per]
+    def bound(handle: Any) -> Call:
+        get = getattr(pynvml, f"nvmlDeviceGet{function}", _lacking)
+        return lambda: (get(handle, *arguments) / per,)
+
+    return bound
+
+
+def _lacking(*_: object) -> float:
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 
 
 def _field(field_id: int, per: float = 1) -> Callable[[Any], Call]:
@@ -159,10 +167,8 @@ EVERY_SAMPLE = (
     Reading(("sm", "mem"), _utilisation),
     MEMORY,
     Reading(("pwr",), _any_of(_one("PowerUsage", per=1000), _field(_INSTANT_POWER, 1000)), "once a card"),
-    Reading(("pwr_limit",), _any_of(_one("EnforcedPowerLimit", per=1000)), "once a card"),
     Reading(("energy",), _energy, "once a card"),
     Reading(("temp",), _any_of(_one("TemperatureV", _CORE), _one("Temperature", _CORE)), "card"),
-    Reading(("mtemp",), _any_of(_field(_MEMORY_TEMPERATURE)), "card"),
     Reading(("pclk",), _any_of(_one("ClockInfo", pynvml.NVML_CLOCK_SM)), "card"),
     Reading(("mclk",), _any_of(_one("ClockInfo", pynvml.NVML_CLOCK_MEM)), "card"),
     Reading(
@@ -170,6 +176,12 @@ EVERY_SAMPLE = (
         _any_of(_one("CurrentClocksEventReasons"), _one("CurrentClocksThrottleReasons")),
         "card",
     ),
+)
+
+# These change slowly, and each call takes driver locks that the job needs too.
+EVERY_SECOND = (
+    Reading(("pwr_limit",), _any_of(_one("EnforcedPowerLimit", per=1000)), "once a card"),
+    Reading(("mtemp",), _any_of(_field(_MEMORY_TEMPERATURE)), "card"),
     Reading(("enc",), _engine("Encoder")),
     Reading(("dec",), _engine("Decoder")),
     Reading(("jpg",), _engine("Jpg")),

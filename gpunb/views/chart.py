@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -166,11 +167,9 @@ class Chart:
 
     def measurements(self) -> list[Measurement]:
         """List those that have readings, in the catalogue's order."""
-        present = dict.fromkeys(name for trace in self.traces.values() for name in trace.names)
-        return [
-            self.describe(name)
-            for name in (*(n for n in CATALOGUE if n in present), *(n for n in present if n not in CATALOGUE))
-        ]
+        present = dict.fromkeys(chain.from_iterable(trace.names for trace in self.traces.values()))
+        known = [measurement for name, measurement in CATALOGUE.items() if name in present]
+        return known + [self.describe(name) for name in present if name not in CATALOGUE]
 
     def describe(self, name: str) -> Measurement:
         return describe(name, next((log.units[name] for log in self.logs if name in log.units), ""))

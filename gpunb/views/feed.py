@@ -55,6 +55,7 @@ class Feed:
                     continue
                 self._readers[key] = Reader(file, self._options, follow=True)
             self._readers[key].source.origin = file.origin
+        read_before = sum(reader.source.offset for reader in self._readers.values())
         for key, reader in self._readers.items():
             if key not in self._refusals and not (
                 reader.logs and reader.logs[-1].ending and not reader.source.has_changed()
@@ -64,7 +65,9 @@ class Feed:
                 except LogError as error:
                     if reader.source.origin_exists():
                         self._refusals[key] = error
-        self._describe()
+        self._describe(
+            is_growing=sum(reader.source.offset for reader in self._readers.values()) != read_before
+        )
 
     def raise_if_unreadable(self) -> None:
         if self._refusals and not self.chart.logs:
@@ -115,12 +118,17 @@ class Feed:
         )
         return [log for log in logs if not log.is_skipped]
 
-    def _describe(self) -> None:
+    def _describe(self, is_growing: bool) -> None:
         chart, statuses = self.chart, dict[Log, Status]()
         chart.logs, chart.notices = self._logs(), [str(error) for error in self._refusals.values()]
         for reader in self._readers.values():
             path = reader.source.origin if isinstance(reader.source.origin, Path) else None
-            statuses |= {log: status_of(log, path) for log in reader.logs}
+            for log in reader.logs:
+                # A lone log that has just grown has a sampler, which saves looking for it.
+                is_live = (
+                    is_growing and chart.status == "recording" and len(chart.logs) == 1 and not log.ending
+                )
+                statuses[log] = "recording" if is_live else status_of(log, path)
             chart.notices += reader.damage()
         chart.status = overall_status(statuses.values())
 

@@ -1,5 +1,6 @@
 """A chart's changes as numbered messages, which static/store.js puts together again."""
 
+import functools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from gpunb.analysis.tally import Floats
 from gpunb.formats.origins import is_dated
-from gpunb.measurements import HOST_NAMES, THROTTLE_REASONS
+from gpunb.measurements import HOST_NAMES, THROTTLE_REASONS, Measurement
 from gpunb.views.chart import CROWD, HEAT, Chart
 from gpunb.views.span_picks import spans_and_marks
 from gpunb.views.trace import Trace
@@ -22,6 +23,12 @@ _HEAT_SECONDS = 5
 
 def _id_of(trace: Trace) -> str:
     return f"{trace.worker}/{'host' if trace.gpu is None else trace.gpu}"
+
+
+@functools.lru_cache(1024)
+def _described(measurement: Measurement) -> Message:
+    bits = THROTTLE_REASONS if measurement.unit == "bits" else None
+    return {**measurement._asdict(), "is_host": measurement.name in HOST_NAMES, "bits": bits}
 
 
 def spec_of(chart: Chart, names: Sequence[str]) -> Message:
@@ -38,14 +45,7 @@ def spec_of(chart: Chart, names: Sequence[str]) -> Message:
         "origin": chart.origin_ms,
         "is_zoned": any(log.info.clock == "utc" for log in chart.logs if is_dated(log)),
         "panels": panels,
-        "measurements": [
-            {
-                **m._asdict(),
-                "is_host": m.name in HOST_NAMES,
-                "bits": THROTTLE_REASONS if m.unit == "bits" else None,
-            }
-            for m in measurements
-        ],
+        "measurements": [_described(measurement) for measurement in measurements],
         "lines": [[_id_of(line.trace), line.trace.worker, *line[1:]] for line in chart.lines()],
         "spans": spans,
         "marks": marks,

@@ -19,7 +19,7 @@ class Ticker:
         self._thread.start()
 
     def _run(self, update: Callable[[], bool], seconds: float) -> None:
-        pause = seconds
+        pause = seconds / 2  # The first update is the one that people wait for.
         while not self._stopping.wait(pause):
             started = time.thread_time()
             try:

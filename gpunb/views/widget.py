@@ -16,7 +16,7 @@ from gpunb.views.library import STATIC, library
 from gpunb.views.messages import Messenger, spec_of
 from gpunb.views.ticker import Ticker
 
-_PUSH_SECONDS = 0.5
+_PUSH_SECONDS = 0.8
 WHOLE_SECONDS = 10.0
 """How often all points are sent again, which heals what a server's rate limit has dropped."""
 _FIRST_LIBRARY_REPEAT_SECONDS = 4.0

@@ -66,7 +66,14 @@ int nvmlDeviceGetName(device d, char *out, unsigned size) {
     return 0;
 }
 int nvmlDeviceGetSerial(device d, char *out, unsigned size) { snprintf(out, size, "165%010d", row_of(d)); return 0; }
+int nvmlDeviceGetCudaComputeCapability(device d, int *major, int *minor) { *major = 9, *minor = 0; return 0; }
 int nvmlDeviceGetDisplayActive(device d, unsigned *out) { *out = row_of(d) == 0; return 0; }
+
+/* gpunb needs none of these. Without them, the monitors that it is measured against would be slowed by errors. */
+#define ZERO(name) int nvmlDevice##name(device d, unsigned *out) { *out = 0; return 0; }
+#define ABSENT(name) int nvmlDevice##name(void) { return NOT_SUPPORTED; }
+ZERO(IsMigDeviceHandle) ZERO(GetComputeMode) ZERO(GetPersistenceMode) ZERO(GetPerformanceState) ZERO(GetDisplayMode)
+ABSENT(GetDriverModel) ABSENT(GetDriverModel_v2) ABSENT(GetTotalEccErrors) ABSENT(GetMaxClockInfo) ABSENT(GetPciInfo_v3)
 
 int nvmlDeviceGetMigMode(device d, unsigned *now, unsigned *pending) { *now = *pending = d[SLICES] > 0; return 0; }
 int nvmlDeviceGetMaxMigDeviceCount(device d, unsigned *out) { *out = 7; return 0; }
