@@ -5,103 +5,25 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from gpunb.formats import delimited
-from gpunb.formats.cells import cannot_be_cut, index_in, is_placeholder
+from gpunb.formats.cells import cannot_be_cut, index_in
 from gpunb.formats.model import ProcessRow
 from gpunb.formats.parser import Context, Parser, Sink, check_width
 from gpunb.formats.positions import Positions, Unplaced
 from gpunb.formats.query_fields import Field, derive
-from gpunb.formats.times import Calendar, Stamp
+from gpunb.formats.query_header import IDENTITIES, Query, query_in
+from gpunb.formats.times import Stamp
 
 if TYPE_CHECKING:
     from gpunb.formats.blocks import Bulk, Lines
     from gpunb.formats.delimited_bulk import CellReader
 
 _OWN_TIME = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}")
-_IDENTITIES = {
-    "uuid": re.compile(r"(?:gpu|mig)-[\w/-]{1,90}"),
-    "bus": re.compile(r"(?:[0-9a-f]{4}){1,2}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f]"),
-    "serial": re.compile(r"(?!0+$)\d{10,16}"),
-}
-_CONSTANTS = {"fb_total", "pwr_limit", "power.limit"}
 _RULE = re.compile(r"\s*([-=*#_])\1{2,}\s*")
 _LOST_GPU = re.compile(r"Unable to determine the device handle|\[?GPU is lost")
 _TYPICAL_CELL = re.compile(r"\d (?:%|MiB|W|MHz)(?:[,;\t]|$)|^\d{4}/\d\d/|^\[N/A\]|GPU-[0-9a-f]{8}")
-
-
-class _Query:
-    """The columns under one header."""
-
-    def __init__(self, headings: Sequence[str], delimiter: str) -> None:
-        self.delimiter = delimiter
-        self.fields = [Field(heading, decimal_comma=delimiter != ",") for heading in headings]
-        self.places = {field.role: place for place, field in reversed(list(enumerate(self.fields)))}
-        self.is_spaced: bool | None = None
-        """Whether its rows have a space after each comma; None before the first."""
-        if "pid" in self.places and "name" in self.places and headings[self.places["name"]].lower() == "name":
-            self.places.setdefault("process", self.places.pop("name"))
-        self.values = [(place, field) for place, field in enumerate(self.fields) if field.role == "value"]
-        self.has_samples = "pid" not in self.places and any(
-            field.is_nvidias and field.name not in _CONSTANTS for _, field in self.values
-        )
-        self.has_units = False
-        """Whether the rows since the header print their units."""
-        self.time_model = ""
-        self.key_role = next((role for role in ("index", *_IDENTITIES) if role in self.places), None)
-        self.readers: dict[tuple[int, bool], CellReader] = {}
-
-    def settle_roles(self, cells: Sequence[str], calendar: Calendar) -> None:
-        """Give the columns with home-made names their roles, by what the first row holds."""
-        for place, field in self.values[:]:
-            role, cell = field.likely_role, cells[place]
-            is_time = (
-                role in ("time", "date") and re.search(r"\d[-/:]\d|\d{10}", cell) and calendar.parse(cell)
-            )
-            is_index = (
-                role == "index"
-                and cell.isdecimal()
-                and (field.name != "gpu" or any(f.name == "sm" for f in self.fields))
-            )
-            role = "time" if role == "date" and ":" in cell else role
-            if role and role not in self.places and (is_time or is_index):
-                field.role, self.places[role] = role, place
-                self.key_role = role if is_index else self.key_role
-                self.values.remove((place, field))
-
-    def is_nvidias(self) -> bool:
-        roles = self.places.keys()
-        return (
-            any(field.is_nvidias for field in self.fields)
-            or ("pid" in roles and bool(roles & {"process", "process_memory"}))
-            or (all(field.is_known for field in self.fields) and len(roles - {"time", "text"}) > 1)
-        )
-
-    def cell(self, cells: Sequence[str], role: str) -> str | None:
-        text = cells[self.places[role]] if role in self.places else ""
-        return None if is_placeholder(text) else text
-
-    def last_value(self, cell: str, has_units: bool) -> float:
-        """Read a row's last cell, which is torn if it lacks the unit that the others have."""
-        if has_units and self.fields[-1].prints_unit and (not cell or cell[-1].isdigit()):
-            raise ValueError(cell)
-        return self.fields[-1].read(cell)
-
-
-def _query_in(line: str, columns: Sequence[str]) -> _Query | None:
-    """Return the query that `line` is the header of."""
-    if not re.match(r"[\s\"#]*[A-Za-z]", line) or not re.search(r"[A-Za-z][._][A-Za-z]|uuid|index", line):
-        return None
-    with suppress(ValueError):
-        delimiter = delimited.delimiter_of(line)
-        query = _Query(delimited.trimmed(delimited.split(line.lstrip("# "), delimiter)), delimiter)
-        if not query.is_nvidias() or (len(query.fields) == 1 and " " in re.sub(r" ?\[.*", "", line.strip())):
-            return None
-        is_home_made = not all(field.is_known for field in query.fields)
-        return _Query(columns, delimiter) if is_home_made and len(columns) == len(query.fields) else query
-    return None
 
 
 class QueryParser(Parser):
@@ -111,9 +33,9 @@ class QueryParser(Parser):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.sink.derive, self.sink.is_confirmed = derive, False
-        self._query: _Query | None = None
+        self._query: Query | None = None
         self._header = ""
-        self._by_header: dict[str, _Query] = {}
+        self._by_header: dict[str, Query] = {}
         self._positions = Positions(self.sink, context.options.gpu_count)
         self._is_first, self._is_after_rule = True, False
         self._stamp_line = self._drops_seen = self._inventory_rows = 0
@@ -122,7 +44,7 @@ class QueryParser(Parser):
 
     @classmethod
     def recognises(cls, line: str, context: Context) -> bool:
-        return bool(context.options.columns) or _query_in(line, ()) is not None
+        return bool(context.options.columns) or query_in(line, ()) is not None
 
     def has_own_times(self) -> bool:
         return self._query is not None and "time" in self._query.places
@@ -142,7 +64,7 @@ class QueryParser(Parser):
         self._positions.release()
 
     def take(self, line: str) -> bool:
-        if query := self._by_header.get(line) or _query_in(line, self.context.options.columns):
+        if query := self._by_header.get(line) or query_in(line, self.context.options.columns):
             return self._take_header(line, query)
         if not line.strip(' \t,;"'):
             return False
@@ -155,12 +77,12 @@ class QueryParser(Parser):
         if self._query:
             return self._take_row(line, self._query)
         if self.context.options.columns:
-            query = _Query(self.context.options.columns, delimited.delimiter_of(line))
+            query = Query(self.context.options.columns, delimited.delimiter_of(line))
             if self._take_row(line, query):
                 self._switch_to(query)
         return self._query is not None
 
-    def _take_header(self, line: str, query: _Query) -> bool:
+    def _take_header(self, line: str, query: Query) -> bool:
         check_width(len(query.fields))
         if not (self.context.is_cut and self._query):
             self._by_header[line], self._header = query, line
@@ -169,7 +91,7 @@ class QueryParser(Parser):
             query.has_units, query.is_spaced, self._inventory_rows = False, None, 0
         return True
 
-    def _switch_to(self, query: _Query) -> None:
+    def _switch_to(self, query: Query) -> None:
         self.context.layout_changes += query is not self._query
         self._query, self.sink.is_confirmed = query, True
         if query.has_samples:
@@ -178,7 +100,7 @@ class QueryParser(Parser):
     def _mark_first(self) -> None:
         self._is_first, self._drops_seen = True, len(self.context.dropped)
 
-    def _take_row(self, line: str, query: _Query) -> bool:
+    def _take_row(self, line: str, query: Query) -> bool:
         cells, count = (
             delimited.trimmed(delimited.split(line, query.delimiter), len(query.fields)),
             len(query.fields),
@@ -227,7 +149,7 @@ class QueryParser(Parser):
             query.is_spaced = line.count(", ") >= count - 1 > 0 and '"' not in line
         return True
 
-    def _time(self, text: str, query: _Query) -> Stamp:
+    def _time(self, text: str, query: Query) -> Stamp:
         # Among the tool's own spelling, any other is a time that has lost an end.
         is_torn = _OWN_TIME.fullmatch(query.time_model) and not _OWN_TIME.fullmatch(text)
         if is_torn or not (stamp := self.context.calendar.parse(text)):
@@ -252,9 +174,9 @@ class QueryParser(Parser):
             return len(cell) == len(previous) or len(cell) in (18, 40)
         return cell.endswith("Active") or (bool(cell) and field.role != "value") or cell == previous != ""
 
-    def _identities(self, cells: Sequence[str], query: _Query) -> list[str]:
+    def _identities(self, cells: Sequence[str], query: Query) -> list[str]:
         found = []
-        for role, pattern in _IDENTITIES.items():
+        for role, pattern in IDENTITIES.items():
             if text := query.cell(cells, role):
                 if pattern.fullmatch(text.lower()):
                     found.append(text.lower())
@@ -262,7 +184,7 @@ class QueryParser(Parser):
                     raise ValueError(text)
         return found
 
-    def _gpu(self, cells: Sequence[str], query: _Query) -> int | None:
+    def _gpu(self, cells: Sequence[str], query: Query) -> int | None:
         """Return a row's GPU; None if only its position can tell."""
         known, identities = self.sink.log.identities, self._identities(cells, query)
         if "index" in query.places:
@@ -286,7 +208,7 @@ class QueryParser(Parser):
             known.setdefault(identity, gpu)
         return gpu
 
-    def _describe(self, gpu: int, cells: Sequence[str], query: _Query, values: dict[str, float]) -> None:
+    def _describe(self, gpu: int, cells: Sequence[str], query: Query, values: dict[str, float]) -> None:
         device = self.sink.device(gpu)
         device.name = device.name or query.cell(cells, "name")
         device.uuid = device.uuid or query.cell(cells, "uuid")
@@ -295,7 +217,7 @@ class QueryParser(Parser):
             device.fb_total = values["fb_total"]
 
     def _take_sample(
-        self, cells: Sequence[str], query: _Query, when: Stamp | None, values: dict[str, float]
+        self, cells: Sequence[str], query: Query, when: Stamp | None, values: dict[str, float]
     ) -> None:
         context = self.context
         if (gpu := self._gpu(cells, query)) is not None:
@@ -320,7 +242,7 @@ class QueryParser(Parser):
         self._is_after_rule = False
         self._is_first, self._drops_seen = False, len(context.dropped)
 
-    def _take_process(self, cells: Sequence[str], query: _Query, when: Stamp | None) -> None:
+    def _take_process(self, cells: Sequence[str], query: Query, when: Stamp | None) -> None:
         place = query.places.get("process_memory")
         fb = math.nan if place is None else query.fields[place].read(cells[place])
         gpu = next(iter(self._identities(cells, query)), None)
@@ -387,7 +309,7 @@ class QueryParser(Parser):
         table = Table(lines.numbers[which], ms, np.full(len(which), clock), gpu, columns)
         return Bulk(handled, table if is_good.all() else table.rows(is_good))
 
-    def _reader(self, query: _Query, place: int) -> CellReader:
+    def _reader(self, query: Query, place: int) -> CellReader:
         """Return a reader for one column. It refuses a GPU that the line parser has yet to describe."""
         from gpunb.formats.delimited_bulk import CellReader
 

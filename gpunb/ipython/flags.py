@@ -26,6 +26,7 @@ class _Parser(argparse.ArgumentParser):
 
 def parser() -> argparse.ArgumentParser:
     found = _Parser(prog="%%gpulog", add_help=False, allow_abbrev=False, formatter_class=_Formatter)
+    vars(found)["color"] = False  # Python 3.14 would put terminal colours into the help.
     add = found.add_argument
     add("name", nargs="?", metavar="NAME", help="what to call the run; {variables} are filled in")
     add(

@@ -107,6 +107,8 @@ class Annotations:
     def allocated(self) -> dict[int, dict[str, float]]:
         """Return `alloc` and `reserved` by GPU, summed over the processes and frameworks that report them."""
         totals: dict[int, dict[str, float]] = {}
+        if not self._allocators:
+            return totals
         with self._lock:
             now = steady()
             self._allocators = {

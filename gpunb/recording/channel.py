@@ -87,8 +87,14 @@ class Receiver:
                 (Path.touch if is_recording else Path.unlink)(self.folder / _RECORDING)
 
     def receive(self) -> list[dict[str, Any]]:
-        events = []
+        events: list[dict[str, Any]] = []
         with self._lock, suppress(OSError):
+            if (
+                self._spool
+                and not self._is_unlinked
+                and os.fstat(self._spool.fileno()).st_size == self._offset
+            ):
+                return events
             if self._is_unlinked and self._spool:
                 # A sender may have opened the old file just before it was unlinked.
                 events += self._read(self._spool)

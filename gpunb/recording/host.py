@@ -16,7 +16,7 @@ from gpunb.recording.process_tree import ProcessTree
 from gpunb.sources.base import Noter
 from gpunb.text import reason_of
 
-# The kernel counts CPU time in steps of 10 ms, so a rate over a shorter time is noise.
+# Most systems count CPU time in steps of 10 ms, so a rate over a shorter time is noise.
 _RATE_SECONDS = 0.2
 _TRAFFIC_SECONDS = 0.95
 _CORES = os.cpu_count() or 1

@@ -1,6 +1,8 @@
 """CPU and memory of the recorded process and its descendants, the sampler left out."""
 
+import mmap
 import os
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -45,6 +47,12 @@ class ProcessTree:
 
     def __init__(self, root_pid: int) -> None:
         self._root = psutil.Process(root_pid)
+        self._cpu_clock: int | None = None
+        """Linux's clock of a process's CPU time, which is finer and cheaper than its file in /proc."""
+        if sys.platform == "linux":
+            with suppress(OSError):
+                time.clock_gettime(clock := ~root_pid << 3 | 2)
+                self._cpu_clock = clock
         self._members: dict[int, _Usage] = {}
         self._shared: dict[int, int] = {}
         """By how much each process's RSS overstates its share; forked workers hold the same pages."""
@@ -55,11 +63,27 @@ class ProcessTree:
         self.walk()
 
     def own_cpu_seconds(self) -> float:
+        if self._cpu_clock is not None:
+            try:
+                return time.clock_gettime(self._cpu_clock)
+            except OSError:
+                raise psutil.NoSuchProcess(self._root.pid) from None
         times = self._root.cpu_times()
         return times.user + times.system
 
+    def _own_rss(self) -> int:
+        # At every sample, psutil's way to the same number would be a tenth of the sampler's whole cost.
+        if sys.platform == "linux":
+            with suppress(OSError):
+                descriptor = os.open(f"/proc/{self._root.pid}/statm", os.O_RDONLY)
+                try:
+                    return int(os.read(descriptor, 200).split()[1]) * mmap.PAGESIZE
+                finally:
+                    os.close(descriptor)
+        return self._root.memory_info().rss
+
     def memory_bytes(self) -> float | None:
-        own, members, shared = self._root.memory_info().rss, self._members, self._shared
+        own, members, shared = self._own_rss(), self._members, self._shared
         if not members:
             return own
         if not shared:
