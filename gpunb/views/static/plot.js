@@ -1,10 +1,7 @@
 // The Bokeh plot of one measurement.
 
-const models = Bokeh.Models;
+const models = Bokeh.require("models/index");
 const { Document: BokehDocument } = Bokeh.require("document");
-// Bokeh 3.4 does not list these two among its models.
-const { HSpan } = Bokeh.require("models/glyphs/hspan");
-const { VSpan } = Bokeh.require("models/glyphs/vspan");
 const AXIS_WIDTH = 86;
 const shownTicks = new WeakMap();
 
@@ -39,8 +36,8 @@ function setColumn({ data_source }, name, values) {
 
 class Plot {
   #renderers = new Map();
-  #ceilings = glyphRenderer(HSpan, ["y"], { line_color: "#888", line_dash: [5, 4] });
-  #marks = glyphRenderer(VSpan, ["x"], { line_color: "#888", line_dash: [2, 3] });
+  #ceilings = glyphRenderer(models.HSpan, ["y"], { line_color: "#888", line_dash: [5, 4] });
+  #marks = glyphRenderer(models.VSpan, ["x"], { line_color: "#888", line_dash: [2, 3] });
   #themeKey = null;
   #isSettingRange = false;
 
