@@ -35,14 +35,17 @@ seldom += nvmlDeviceGetDecoderUtilization, nvmlDeviceGetJpgUtilization, nvmlDevi
 def once_a_second():
     for card in cards:
         [call(card) for call in seldom], [nvmlDeviceGetFieldValues(card, ids) for ids in ([82], [138, 139])]
-        nvmlDeviceGetComputeRunningProcesses(card), [nvmlDeviceGetPcieThroughput(card, way) for way in (0, 1)]
+        nvmlDeviceGetComputeRunningProcesses(card)
+    [nvmlDeviceGetPcieThroughput(card, way) for card in cards[int(time.time()) % 2 :: 2] for way in (0, 1)]
 def look():
     for card in cards:
         [call(card) for call in often], nvmlDeviceGetMemoryInfo(card, nvmlMemory_v2), nvmlDeviceGetTemperatureV(card, 0)
         nvmlDeviceGetClockInfo(card, 1), nvmlDeviceGetClockInfo(card, 2), nvmlDeviceGetCurrentClocksEventReasons(card)
     if next(turns) % 10 == 0:
         threading.Thread(target=once_a_second).start()"""
-_NVITOP = "import nvitop\nnvitop.ResourceMetricCollector(interval=0.1).start('run')\ntime.sleep(999)"
+_NVITOP = """import nvitop, sys
+nvitop.ResourceMetricCollector(root_pids=set(map(int, sys.argv[1:])) or None, interval=0.1).start("run")
+time.sleep(999)"""
 _GPUSTAT = "from gpustat import new_query as look"
 _FIGURE = """import json, numpy, bokeh.embed, bokeh.plotting
 def figure():
@@ -72,15 +75,16 @@ def running(python: str, code: str, *arguments: object) -> Iterator[psutil.Proce
 def sampler_cpu(peers: str) -> None:
     with (
         gpunb.record(interval=0.1) as run,
-        running(peers, _NVITOP) as nvitop,
+        running(peers, _NVITOP, os.getpid()) as nvitop,
+        running(peers, _NVITOP) as idle_nvitop,
         running(peers, _GPUSTAT + _LOOP) as gpustat,
         running(sys.executable, _BARE + _LOOP) as bare,
     ):
         time.sleep(3)
-        own, *others = cpu_share(20, sampler_of(run), nvitop, gpustat, bare)
-    for name, other, target in zip(
-        ("nvitop", "gpustat", "a bare pynvml loop"), others, (1 / 3, None, None), strict=True
-    ):
+        own, *others = cpu_share(60, sampler_of(run), nvitop, idle_nvitop, gpustat, bare)
+    targets = {"nvitop following the same process": 1 / 3, "nvitop following no GPU process": 1 / 3}
+    targets |= {"gpustat": None, "a bare pynvml loop": None}
+    for (name, target), other in zip(targets.items(), others, strict=True):
         report(f"Sampler CPU at 10 Hz / {name}", own / other, target, f"{own:.2%} / {other:.2%} of a core")
 
 

@@ -220,3 +220,12 @@ def test_without_a_gpu_auto_records_the_host_and_a_named_source_refuses(no_gpu, 
     assert (len(run.df), len(run.host), run.status) == (0, 2, "finished")
     with pytest.raises(gpunb.DeviceError, match="different versions"):
         gpunb.start(source="nvml")
+
+
+def test_many_gpus_take_turns_on_the_bus_and_all_keep_their_figures(driver):
+    driver.set(0, count=8)
+    with gpunb.record(interval=0.1) as run:
+        wait_until(lambda: run.df.elapsed.max() > 4.5)
+
+    assert set(run.df[run.df.elapsed > 3].rxpci) == {250}
+    assert max(driver.get(gpu, "pcie_calls") for gpu in range(8)) <= run.df.elapsed.max() + 2

@@ -1,6 +1,7 @@
 """A run's time: the wall clock read once, then a steady clock, so that it never runs backwards."""
 
 import sys
+import threading
 import time
 from collections.abc import Sequence
 
@@ -12,6 +13,26 @@ if sys.platform == "linux":
 
 else:
     steady = time.monotonic
+
+
+class Latch:
+    """An event that is set once. Waiting on it runs no Python, unlike `threading.Event`."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._gate, self._setting = threading.Lock(), threading.Lock()
+        self._gate.acquire()
+
+    def set(self) -> None:
+        with self._setting:
+            if not self.is_set:
+                self.is_set = True
+                self._gate.release()
+
+    def wait(self, seconds: float) -> bool:
+        if not self.is_set and self._gate.acquire(timeout=seconds):
+            self._gate.release()
+        return self.is_set
 
 
 class RunClock:

@@ -17,7 +17,7 @@ from gpunb.sources.base import Noter
 from gpunb.text import reason_of
 
 # Most systems count CPU time in steps of 10 ms, so a rate over a shorter time is noise.
-_RATE_SECONDS = 0.2
+_RATE_SECONDS = 0.19
 _TRAFFIC_SECONDS = 0.95
 _CORES = os.cpu_count() or 1
 
@@ -71,11 +71,12 @@ class HostMeter:
         self._disks, self._interfaces = physical_disks(), physical_interfaces()
         self._limits = {"cpu_limit": limits.cpu_limit(pid), "ram_limit": limits.memory_limit_bytes(pid) / MIB}
         self._rates = (
-            _Rates("CPU time", lambda: {"cpu": self._tree.own_cpu_seconds()}, _RATE_SECONDS, note),
+            _Rates("CPU time", lambda: {"cpu": self._tree.root.cpu_seconds()}, _RATE_SECONDS, note),
             _Rates("disk traffic", self._disk_megabytes, _TRAFFIC_SECONDS, note),
             _Rates("network traffic", self._network_megabytes, _TRAFFIC_SECONDS, note),
         )
-        self._walks = 0
+        self._walks, self._due = 0, 0.0
+        self._latest: dict[str, float] = {}
         self._count_oom_kills = limits.oom_counter(pid)
         self._oom_kills = self._count_oom_kills()
         self._recent_ram: deque[float] = deque(maxlen=3)
@@ -99,6 +100,13 @@ class HostMeter:
             self._tree.weigh()
 
     def read(self, is_last: bool = False) -> dict[str, float]:
+        if is_last or time.monotonic() >= self._due:
+            self._latest = self._read(is_last)
+            # Until there is a rate, the next sample may bring the first.
+            self._due = time.monotonic() + _RATE_SECONDS * ("cpu" in self._latest)
+        return self._latest
+
+    def _read(self, is_last: bool) -> dict[str, float]:
         values = dict(self._limits)
         for rates in self._rates:
             values |= rates.read()

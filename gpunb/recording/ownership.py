@@ -10,6 +10,7 @@ import psutil
 from gpunb.formats.model import ProcessRow
 
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC
+_LOOKS_REMEMBERED = 10
 
 
 def driver_shares_our_pids() -> bool:
@@ -25,6 +26,7 @@ class Ownership:
         self._root_pid, self._pids_are_ours = root_pid, pids_are_ours
         self._used: dict[int, bool | None] = {}
         self._looks = 0
+        self._known: dict[int, ProcessRow] = {}
 
     def identify(self, row: ProcessRow) -> ProcessRow:
         try:
@@ -36,6 +38,16 @@ class Ownership:
             while ancestor.pid != self._root_pid and (parent := ancestor.parent()):
                 ancestor = parent
         return row._replace(name=name, mine=ancestor.pid == self._root_pid)
+
+    def identify_all(self, listed: Mapping[int, Sequence[ProcessRow]]) -> dict[int, list[ProcessRow]]:
+        """Name the processes and say whose they are. One that stays on a GPU is not looked up every time."""
+        before = self._known if self._looks % _LOOKS_REMEMBERED else {}
+        latest = {row.pid: row for rows in listed.values() for row in rows}
+        known = self._known = {pid: before.get(pid) or self.identify(row) for pid, row in latest.items()}
+        return {
+            gpu: [row._replace(name=known[row.pid].name, mine=known[row.pid].mine) for row in rows]
+            for gpu, rows in listed.items()
+        }
 
     def changes(self, found: Mapping[int, Sequence[ProcessRow]]) -> dict[int, bool | None]:
         """Take in one look at the identified processes, and return the GPUs whose `used` it changes."""

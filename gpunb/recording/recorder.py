@@ -20,7 +20,7 @@ from gpunb.measurements import ALLOCATOR_NAMES, HOST_NAMES
 from gpunb.messages import logger
 from gpunb.recording import channel, claims
 from gpunb.recording.annotations import Annotations, Event
-from gpunb.recording.clock import RunClock, next_tick
+from gpunb.recording.clock import Latch, RunClock, next_tick
 from gpunb.recording.host import HostMeter
 from gpunb.recording.journal import Journal
 from gpunb.recording.log_file import create_log
@@ -58,7 +58,7 @@ class Recorder:
             else None
         )
         self._samples_host = True
-        self._has_seen_processes, self._stopping = threading.Event(), threading.Event()
+        self._has_seen_processes, self._stopping = Latch(), Latch()
         self._closing, self._listing = threading.Lock(), threading.Lock()
         self._slow_threads: list[threading.Thread] = []
         self._ending: dict[str, object] = {"status": "finished"}
@@ -71,7 +71,7 @@ class Recorder:
         threading.Thread(target=self._run, daemon=True).start()
 
     def stop(self, status: Status, cause: str | None = None, within: float = STOP_SECONDS) -> None:
-        if not self._stopping.is_set():
+        if not self._stopping.is_set:
             self._ending = {"status": status, **({"cause": cause} if cause else {})}
         self._stop_by = min(self._stop_by or float("inf"), time.monotonic() + within)
         self._stopping.set()
@@ -143,7 +143,7 @@ class Recorder:
             pid_space=pid_space(),
             **request.about,
         )
-        if self._stopping.is_set():
+        if self._stopping.is_set:
             raise DeviceError("The run was stopped before it began.")
         headers = self._host_layout.host_header() + self._layout.sample_header()
         log = create_log(request, info, lambda info: opening_lines(info, source.devices) + headers, note)
@@ -193,7 +193,7 @@ class Recorder:
         source = self._source
         while not self._stopping.wait(self._seconds_to_next_sample()):
             self._sample()
-            if (source.pace or source.is_slow) and self._stopping.is_set():
+            if (source.pace or source.is_slow) and self._stopping.is_set:
                 break  # That sample arrived after the end, so it is the last.
         else:
             self._sample(is_last=True)
@@ -258,7 +258,7 @@ class Recorder:
         with self._listing:
             when_ms = self._clock.now_ms()
             listed = self._source.processes() if self._source.focus != set() else {}
-            found = {gpu: list(map(self._ownership.identify, rows)) for gpu, rows in listed.items()}
+            found = self._ownership.identify_all(listed)
             if rows := [row for rows in found.values() for row in rows]:
                 self._journal.write(record_line("processes", {"time": when_ms, "rows": rows}))
             for gpu, used in self._ownership.changes(found).items():

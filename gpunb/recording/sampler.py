@@ -27,7 +27,7 @@ from gpunb.recording.request import Request
 from gpunb.sources.simulated import WORKLOAD
 from gpunb.text import reason_of
 
-_WATCH_SECONDS = 0.45
+_WATCH_SECONDS = 0.55
 _LAST_SAMPLE_SECONDS = 1.0
 
 

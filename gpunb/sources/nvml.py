@@ -1,6 +1,6 @@
 """NVIDIA devices, through NVML. Each reading fails alone."""
 
-import math
+import itertools
 import shutil
 import time
 from collections import defaultdict
@@ -24,6 +24,7 @@ from gpunb.sources.nvml_readings import (
     Call,
     Profiler,
     Reading,
+    Values,
 )
 from gpunb.sources.selection import choose
 from gpunb.text import listed
@@ -36,6 +37,8 @@ _LASTING_FAULTS = (
 _RETRY_SECONDS = 5
 _HOLD_SECONDS = 0.95
 _SLOW_READING_SECONDS = 3
+# Each GPU's PCIe figures keep the driver busy for 40 ms, so more GPUs than this take turns.
+_BUS_GPUS_A_SECOND = 4
 
 
 def open_source(wish: Wish) -> Source:
@@ -75,29 +78,31 @@ class _Probe:
     def __init__(self, gpu: int, names: Sequence[str], calls: Sequence[Call]) -> None:
         self.gpu, self.names = gpu, names
         self.uses_fallback = False
+        self.read: Call = self._find_call
         self._calls = calls
         self._retry_at = 0.0
 
-    def read(self, values: dict[str, float], now: float, faults: _Faults) -> None:
-        if now < self._retry_at:
+    def _find_call(self, values: Values) -> None:
+        if time.monotonic() < self._retry_at:
             return
-        errors: tuple[Exception, ...] = ()
+        errors: list[Exception] = []
         for call in self._calls:
             try:
-                found = call()
+                call(values)
             except Exception as error:
-                errors += (error,)
-                continue
-            if len(self._calls) > 1:
-                self._calls, self.uses_fallback = [call], bool(errors)
-            for place, value in enumerate(found):
-                if value is not None:
-                    values[self.names[place]] = value
-            return
-        passing = [error for error in errors if getattr(error, "value", None) not in _LASTING_FAULTS]
-        if not passing:
-            self._retry_at = now + _RETRY_SECONDS
-        faults.add(self.gpu, listed(self.names), (passing or errors)[-1])
+                errors.append(error)
+            else:
+                self.read, self._calls = call, [call]
+                self.uses_fallback |= bool(errors)
+                return
+        raise ([error for error in errors if not _is_lasting(error)] or errors)[-1]
+
+    def rest(self) -> None:
+        self.read, self._retry_at = self._find_call, time.monotonic() + _RETRY_SECONDS
+
+
+def _is_lasting(error: Exception) -> bool:
+    return getattr(error, "value", None) in _LASTING_FAULTS
 
 
 class NvmlSource(Source):
@@ -112,6 +117,8 @@ class NvmlSource(Source):
         self._probes, self._second_probes = self._probes_for(EVERY_SAMPLE), self._probes_for(EVERY_SECOND)
         self._profilers = {gpu: Profiler(device) for gpu, device in self._working.items()}
         self._slow_values: dict[str, tuple[float, Readings]] = {}
+        self._held: Readings = {}
+        self._second_due, self._has_news = 0.0, False
         self._process_lists = {gpu: ProcessList(gpu, device.handle) for gpu, device in self._working.items()}
         driver = ask(pynvml.nvmlSystemGetDriverVersion)
         first = self.read()
@@ -153,32 +160,56 @@ class NvmlSource(Source):
 
     def read(self) -> Readings:
         now = time.monotonic()
-        if now - self._slow_values.get("each second", (-math.inf,))[0] >= _HOLD_SECONDS:
+        if now >= self._second_due:
+            self._second_due = now + _HOLD_SECONDS
             self._read_slowly("each second", self._second_probes)
+        if self._has_news:
+            self._has_news = False
+            self._held = self._gather_slow_values(now)
         readings = self._read_all(self._probes)
+        for gpu, values in readings.items():
+            if values:  # A GPU that has gone silent keeps no figures from before.
+                with_fullness(values).update(self._held[gpu])
+        return readings
+
+    def _gather_slow_values(self, now: float) -> Readings:
+        held: Readings = {gpu: {} for gpu in self._gpus}
         for read_at, slow in list(self._slow_values.values()):
-            for gpu, values in readings.items() if now - read_at < _SLOW_READING_SECONDS else ():
-                if values:  # A GPU that has gone silent keeps no figures from before.
-                    values.update(slow[gpu])
-        return {gpu: with_fullness(values) for gpu, values in readings.items()}
+            for gpu, values in held.items() if now - read_at < _SLOW_READING_SECONDS else ():
+                values.update(slow[gpu])
+        return held
 
     def _read_all(self, probes: Sequence[_Probe]) -> Readings:
         readings: Readings = {gpu: {} for gpu in self._gpus}
-        now, focus, faults = time.monotonic(), self.focus, _Faults(self._note, self._noted)
+        if (focus := self.focus) is not None:
+            probes = [probe for probe in probes if probe.gpu in focus]
+        faults = None
         for probe in probes:
-            if focus is None or probe.gpu in focus:
-                probe.read(readings[probe.gpu], now, faults)
-        faults.report()
+            try:
+                probe.read(readings[probe.gpu])
+            except Exception as error:
+                faults = faults or _Faults(self._note, self._noted)
+                faults.add(probe.gpu, listed(probe.names), error)
+                if _is_lasting(error):
+                    probe.rest()
+        if faults:
+            faults.report()
         return readings
 
     def slow_jobs(self) -> Sequence[Callable[[], None]]:
         profiles = [_Probe(gpu, Profiler.names, [profiler]) for gpu, profiler in self._profilers.items()]
-        groups = {"profile": profiles + self._probes_for([NVLINK]), "bus": self._probes_for([PCIE])}
-        return [partial(self._read_slowly, *group) for group in groups.items()]
+        bus = self._probes_for([PCIE])
+        halves = [bus] if len(bus) <= _BUS_GPUS_A_SECOND else [bus[::2], bus[1::2]]
+        turns = itertools.cycle((f"bus {turn}", probes) for turn, probes in enumerate(halves))
+        return [
+            partial(self._read_slowly, "profile", profiles + self._probes_for([NVLINK])),
+            lambda: self._read_slowly(*next(turns)),
+        ]
 
     def _read_slowly(self, group: str, probes: Sequence[_Probe]) -> None:
         readings = self._read_all(probes)
         self._slow_values[group] = time.monotonic(), readings
+        self._has_news = True
 
     def processes(self) -> dict[int, list[ProcessRow]]:
         found = {}

@@ -7,6 +7,7 @@ so the list is read from the library that pynvml has loaded, in the layout that 
 import ctypes
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import pynvml
@@ -29,6 +30,7 @@ def _layout(extra_words: int) -> Any:
 _FIRST, _WITH_MIG, _EARLY_535 = _layout(0), _layout(1), _layout(2)
 
 
+@cache
 def _function_and_layout(kind: str) -> tuple[Any, Any]:
     library = pynvml.nvmlLib
     # Early 535 drivers lengthened the structure; the release that undid that added the detail list.

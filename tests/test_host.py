@@ -1,0 +1,70 @@
+"""The process tree's figures, on real processes."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pytest
+from support import wait_until
+
+from gpunb.recording import process_files, process_tree
+
+MIB = 2**20
+FORKED = """
+import os, sys
+held = bytearray(b"x") * (200 << 20)
+if os.fork() == 0:
+    print(flush=True)
+    sys.stdin.readline()
+    held[::4096] = bytes(len(held) // 4096)
+    print(flush=True)
+    sys.stdin.read()
+else:
+    os.wait()
+"""
+
+
+@pytest.mark.parametrize("has_proc", [True, False])
+def test_usage_agrees_with_psutil_whatever_the_name(tmp_path, monkeypatch, has_proc):
+    monkeypatch.setattr(process_files, "_HAS_PROC", has_proc)
+    shutil.copy("/bin/sh", shell := tmp_path / "a) R 1 (b")
+    work = "i=0; while [ $i -lt {} ]; do i=$((i+1)); done"
+    script = f"({work.format(100_000)}); {work.format(30_000)}; echo; read line"
+    with subprocess.Popen([shell, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        usage, process = process_files.usage_of(child.pid), psutil.Process(child.pid)
+        watched, times = process_files.Watched(child.pid), process.cpu_times()
+
+        assert usage.cpu_seconds == pytest.approx(times.user + times.system, abs=0.03)
+        assert watched.cpu_seconds() == pytest.approx(usage.cpu_seconds, abs=0.03)
+        assert 0 < usage.reaped_cpu_seconds == pytest.approx(times.children_user + times.children_system)
+        assert usage.rss == pytest.approx(watched.rss(), abs=MIB)
+        assert watched.rss() == pytest.approx(process.memory_info().rss, abs=MIB / 8)
+    for read in (watched.rss, watched.cpu_seconds, lambda: process_files.usage_of(child.pid)):
+        with pytest.raises(psutil.NoSuchProcess):
+            read()
+
+
+def test_shared_pages_count_once_until_a_worker_writes_to_them(monkeypatch):
+    monkeypatch.setattr(process_tree, "_WEIGHING_SHARE", 1)
+    weighed, weigh = [], psutil.Process.memory_full_info
+    monkeypatch.setattr(psutil.Process, "memory_full_info", lambda self: weighed.append(self) or weigh(self))
+
+    def mebibytes():
+        tree.walk()
+        tree.weigh()
+        return tree.memory_bytes() / MIB
+
+    with subprocess.Popen(
+        [sys.executable, "-c", FORKED], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as job:
+        job.stdout.readline()
+        tree = process_tree.ProcessTree(job.pid)
+        assert [200 < mebibytes() < 250 for _ in range(5)] == [True] * 5
+        assert len(weighed) == 2
+
+        os.write(job.stdin.fileno(), b"\n")
+        job.stdout.readline()
+        wait_until(lambda: 400 < mebibytes() < 450)
