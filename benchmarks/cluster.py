@@ -27,7 +27,7 @@ def measure(hours: int) -> tuple[float, float, int]:
         paths = [Path(folder, f"node{worker}.gpulog") for worker in range(WORKERS)]
         for path in paths:
             write_gpulog(path, GPUS * 3600 * hours, path.stem, interval_ms=1000)
-        own, bare = best_of(2, lambda: gpunb.read(folder), lambda: [len(split_only(path)) for path in paths])
+        own, bare = best_of(2, lambda: gpunb.read(folder), lambda: list(map(split_only, paths)))
         return own, bare, overview_bytes(gpunb.read(folder))
 
 

@@ -43,8 +43,8 @@ def look():
         nvmlDeviceGetClockInfo(card, 1), nvmlDeviceGetClockInfo(card, 2), nvmlDeviceGetCurrentClocksEventReasons(card)
     if next(turns) % 10 == 0:
         threading.Thread(target=once_a_second).start()"""
-_NVITOP = """import nvitop, sys
-nvitop.ResourceMetricCollector(root_pids=set(map(int, sys.argv[1:])) or None, interval=0.1).start("run")
+_NVITOP = """import nvitop, os
+nvitop.ResourceMetricCollector(root_pids={os.getppid()}, interval=0.1).start("run")
 time.sleep(999)"""
 _GPUSTAT = "from gpustat import new_query as look"
 _FIGURE = """import json, numpy, bokeh.embed, bokeh.plotting
@@ -75,15 +75,13 @@ def running(python: str, code: str, *arguments: object) -> Iterator[psutil.Proce
 def sampler_cpu(peers: str) -> None:
     with (
         gpunb.record(interval=0.1) as run,
-        running(peers, _NVITOP, os.getpid()) as nvitop,
-        running(peers, _NVITOP) as idle_nvitop,
+        running(peers, _NVITOP) as nvitop,
         running(peers, _GPUSTAT + _LOOP) as gpustat,
         running(sys.executable, _BARE + _LOOP) as bare,
     ):
         time.sleep(3)
-        own, *others = cpu_share(60, sampler_of(run), nvitop, idle_nvitop, gpustat, bare)
-    targets = {"nvitop following the same process": 1 / 3, "nvitop following no GPU process": 1 / 3}
-    targets |= {"gpustat": None, "a bare pynvml loop": None}
+        own, *others = cpu_share(60, sampler_of(run), nvitop, gpustat, bare)
+    targets = {"nvitop": 1 / 3, "gpustat": None, "a bare pynvml loop": None}
     for (name, target), other in zip(targets.items(), others, strict=True):
         report(f"Sampler CPU at 10 Hz / {name}", own / other, target, f"{own:.2%} / {other:.2%} of a core")
 

@@ -9,14 +9,21 @@ import psutil
 from standins import nvml
 
 
-def best_of(turns: int, *actions: Callable[[], object]) -> list[float]:
+def user_seconds() -> float:
+    """Return the CPU time outside the system, which leaves out what a virtual machine pays for fresh memory."""
+    return os.times().user
+
+
+def best_of(
+    turns: int, *actions: Callable[[], object], clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     """Return each action's shortest time. They take turns, so that a busy moment hits them alike."""
     times: list[list[float]] = [[] for _ in actions]
     for _ in range(turns):
         for action, own in zip(actions, times, strict=True):
-            started = time.perf_counter()
+            started = clock()
             action()
-            own.append(time.perf_counter() - started)
+            own.append(clock() - started)
     return [min(own) for own in times]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import best_of, report
+from harness import best_of, report, user_seconds
 
 import gpunb
 from gpunb.formats import loading
@@ -112,8 +112,11 @@ def main() -> None:
             report(f"{name}, {ROWS:,} rows: read / read_csv", own / bare, target, f"{own:.2f} s")
             if "--quick" in sys.argv:
                 continue
+            (work,) = best_of(2, lambda: gpunb.read(path), clock=user_seconds)
             write(path, 10 * ROWS)
             (larger,) = best_of(2, lambda: gpunb.read(path))
+            (more_work,) = best_of(1, lambda: gpunb.read(path), clock=user_seconds)
+            report(f"{name}, ten times the rows: user CPU / (10 × user CPU)", more_work / work / 10, 1.25)
             report(f"{name}, ten times the rows: time / (10 × time)", larger / own / 10, 1.25)
             peak, frame = _peak_and_frame(path)
             report(f"{name}, ten times the rows: peak memory / frame", peak / frame, 3)

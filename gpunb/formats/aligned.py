@@ -69,7 +69,7 @@ def _numbers(cells: Characters, is_good: Mask) -> Floats:
     point = None
     is_number = is_digit[-1].copy()
     if is_dot.any():
-        point = int(np.count_nonzero(is_dot, axis=1).argmax())
+        point = int(np.argmax([np.count_nonzero(dots) for dots in is_dot]))
         is_allowed[point] = is_dot[point] & is_digit[point - 1] & (point > 0)
     is_number &= is_allowed.all(axis=0) & ~(is_space[1:] & ~is_space[:-1]).any(axis=0)
     is_good &= is_number | is_missing
@@ -104,6 +104,8 @@ def days(cells: Characters, model: str) -> Floats:
     """Read dates written year first, to milliseconds since 1970; NaN where a cell is no such date."""
     if not re.fullmatch(r"20\d\d([-/]?)\d\d\1\d\d", model) or not cells.size:
         return np.full(cells.shape[1], np.nan)
+    if cells.shape[1] > 1 and (cells == cells[:, :1]).all():
+        return np.repeat(days(cells[:, :1], model), cells.shape[1])
     numbers, fits = _digits_like(cells, model)
     compact = numbers[0] if len(numbers) == 1 else numbers[0] * 10_000 + numbers[1] * 100 + numbers[2]
     compact = np.where(fits, compact, 0)

@@ -55,8 +55,7 @@ class Lines:
         return some
 
     def numbered(self) -> list[tuple[int, str]]:
-        spans = zip(self.numbers.tolist(), self.starts.tolist(), self.ends.tolist(), strict=True)
-        return [(number, self.data[start:end].decode(errors="replace")) for number, start, end in spans]
+        return list(zip(self.numbers.tolist(), self.texts(), strict=True))
 
     def of_width(self, width: int) -> tuple[Integers, NDArray[np.uint8]]:
         """Return which lines are `width` bytes long, and their bytes, a row a line."""
@@ -65,6 +64,19 @@ class Lines:
             return which, np.empty((0, width), np.uint8)
         windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(self.data, np.uint8), width)
         return which, windows[self.starts[which]]
+
+    def starting_with(self, prefixes: Sequence[str]) -> Integers:
+        characters, is_found = np.frombuffer(self.data, np.uint8), np.zeros(len(self), bool)
+        for prefix in map(str.encode, prefixes):
+            which = np.flatnonzero(self.ends - self.starts >= len(prefix))
+            for position, character in enumerate(prefix):
+                which = which[characters[self.starts[which] + position] == character]
+            is_found[which] = True
+        return np.flatnonzero(is_found)
+
+    def texts(self) -> list[str]:
+        spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
+        return [self.data[start:end].decode(errors="replace") for start, end in spans]
 
     def equal_to(self, text: str) -> Integers:
         wanted = np.frombuffer(text.encode(), np.uint8)
@@ -92,6 +104,8 @@ class Bulk(NamedTuple):
     handled: Mask
     samples: Table
     host: Table | None = None
+    records: Lines | None = None
+    """Lines that are kept as text until someone asks for them."""
 
 
 class Block(NamedTuple):

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from gpunb.formats.blocks import Bulk, Lines
 
 _START = re.compile(rf"{SIGNATURE}(\d{{1,6}})\s*")
-_NO_NUMBER = re.compile(r"[^\d \t.e+-]|\.(?!\d)|(?<!\d)\.|e(?![-+]\d\d\b)|\d{31}", re.ASCII)
+_CELLS = re.compile(r"(?:(?:[-+]?\d{1,30}(?:\.\d{1,30})?(?:e[-+]\d\d)?|-)(?:[ \t]+|$))*", re.ASCII)
+_LAZY_RECORDS = ("#processes ", "#lines ")
 _HOST = "#host"
 _TIME = "YYYYMMDD HH:MM:SS.mmm"
 
@@ -56,7 +57,7 @@ class GpulogParser(Parser):
         return True
 
     def take(self, line: str) -> bool:
-        if line.startswith(("#processes ", "#lines ")):
+        if line.startswith(_LAZY_RECORDS):
             self.sink.processes.append(line)
         elif line.startswith(f"{_HOST} "):
             try:
@@ -77,7 +78,7 @@ class GpulogParser(Parser):
         is_host = layout is self._host
         date, time, cells = line.removeprefix(_HOST).split(None, 2)
         words = cells.split()
-        if layout is None or _NO_NUMBER.search(cells):
+        if layout is None or not _CELLS.fullmatch(cells):
             raise ValueError(line)
         end = len(line.rstrip())
         # Columns have fixed widths, so a row that is merely shorter than the last one has lost its end.
@@ -182,7 +183,9 @@ class GpulogParser(Parser):
                     which, table = which[~lacking], table.rows(~lacking)
                 handled[which] = True
                 tables.append(table)
-        return Bulk(handled, *tables)
+        records = lines.starting_with(_LAZY_RECORDS)
+        handled[records] = True
+        return Bulk(handled, tables[0], tables[1] if tables[1:] else None, lines[records])
 
 
 def _word_ends(line: str) -> list[int]:

@@ -44,7 +44,7 @@ class Scanner:
         while position < body:
             window = lines[position : min(body, position + self._window)]
             done = self._feed_window(window)
-            self._window = min(1 << 20, self._window * 4) if done == len(window) else _FIRST_WINDOW
+            self._window = min(1 << 20, self._window * 8) if done == len(window) else _FIRST_WINDOW
             position += done
         for number, line in lines[position:].numbered():
             self._take(number, line)
@@ -72,6 +72,8 @@ class Scanner:
         for table, tables in ((bulk.samples, self.sample_tables), (bulk.host, self.host_tables)):
             if table and (count := int(np.searchsorted(table.lines, last_line, side="right"))):
                 tables[sink].append(table.rows(slice(count)))
+        if bulk.records:
+            sink.processes += bulk.records[bulk.records.numbers <= last_line].texts()
 
     def _take(self, number: int, line: str) -> None:
         self.context.line_number = number
