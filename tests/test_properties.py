@@ -39,6 +39,8 @@ def gpulog(rng, samples):
             text += layout.sample_line(stamp(START + 750 * sample), gpu, values)
             rows.append([0.75 * sample, gpu, *(values.get(name, math.nan) for name in names)])
         text += host.host_line(stamp(START + 750 * sample), {"cpu": rng.random()})
+        seen = [[gpus[0], 100 + sample, "python", 700.0, None, True]]
+        text += record_line("processes", {"time": START + 750 * sample, "rows": seen})
     return text + record_line("end", {"status": "finished"}), np.array(rows)
 
 
@@ -155,6 +157,8 @@ def test_the_fast_paths_agree_with_the_line_parsers(kind, seed, monkeypatch):
     slow = read_damaged(data)
     assert len(fast.df) > 1000
     assert (fast.df.equals(slow.df), fast.host.equals(slow.host), fast.notes) == (True, True, slow.notes)
+    assert fast.processes.equals(slow.processes)
+    assert kind != "gpulog" or len(fast.processes) > 400
 
 
 SAMPLES = {"dmon": DMON, "query": QUERY, "paddle": PADDLE, "pmon": PMON, "tegrastats": TEGRASTATS}
