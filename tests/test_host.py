@@ -12,6 +12,7 @@ from support import wait_until
 from gpunb.recording import process_files, process_tree
 
 MIB = 2**20
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 FORKED = """
 import os, sys
 held = bytearray(b"x") * (200 << 20)
@@ -32,7 +33,7 @@ def test_usage_agrees_with_psutil_whatever_the_name(tmp_path, monkeypatch, has_p
     shutil.copy("/bin/sh", shell := tmp_path / "a) R 1 (b")
     work = "i=0; while [ $i -lt {} ]; do i=$((i+1)); done"
     script = f"({work.format(100_000)}); {work.format(30_000)}; echo; read line"
-    with subprocess.Popen([shell, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+    with subprocess.Popen([shell, "-c", script], **PIPES) as child:
         child.stdout.readline()
         usage, process = process_files.usage_of(child.pid), psutil.Process(child.pid)
         watched, times = process_files.Watched(child.pid), process.cpu_times()
@@ -57,9 +58,7 @@ def test_shared_pages_count_once_until_a_worker_writes_to_them(monkeypatch):
         tree.weigh()
         return tree.memory_bytes() / MIB
 
-    with subprocess.Popen(
-        [sys.executable, "-c", FORKED], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as job:
+    with subprocess.Popen([sys.executable, "-c", FORKED], **PIPES) as job:
         job.stdout.readline()
         tree = process_tree.ProcessTree(job.pid)
         assert [200 < mebibytes() < 250 for _ in range(5)] == [True] * 5
@@ -68,3 +67,54 @@ def test_shared_pages_count_once_until_a_worker_writes_to_them(monkeypatch):
         os.write(job.stdin.fileno(), b"\n")
         job.stdout.readline()
         wait_until(lambda: 400 < mebibytes() < 450)
+
+
+SHARING = """
+import mmap, subprocess, sys
+with open(sys.argv[1], "rb") as file:
+    library = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+library[::4096]
+print(flush=True)
+if sys.stdin.readline():
+    subprocess.run([sys.executable, "-uc", "import sys; held = b'x' * (60 << 20); print(); sys.stdin.read()"])
+"""
+
+
+def test_pages_shared_with_a_stranger_still_count_when_a_child_appears(tmp_path):
+    (library := tmp_path / "library").write_bytes(bytes(100 * MIB))
+    command = [sys.executable, "-c", SHARING, library]
+    with subprocess.Popen(command, **PIPES) as stranger, subprocess.Popen(command, **PIPES) as job:
+        stranger.stdout.readline()
+        job.stdout.readline()
+        tree = process_tree.ProcessTree(job.pid)
+        alone = tree.memory_bytes()
+
+        os.write(job.stdin.fileno(), b"\n")
+        job.stdout.readline()
+        tree.walk()
+        tree.weigh()
+        assert 60 < (tree.memory_bytes() - alone) / MIB < 75
+
+
+FORKING_LATE = """
+import os, subprocess, sys
+held = b"x" * (200 << 20)
+with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
+    print(flush=True)
+    sys.stdin.readline()
+    if os.fork() == 0:
+        print(flush=True)
+        sys.stdin.read()
+        os._exit(0)
+"""
+
+
+def test_a_fork_that_is_not_weighed_yet_does_not_double_the_memory():
+    with subprocess.Popen([sys.executable, "-c", FORKING_LATE], **PIPES) as job:
+        job.stdout.readline()
+        tree = process_tree.ProcessTree(job.pid)
+        tree.weigh()
+        os.write(job.stdin.fileno(), b"\n")
+        job.stdout.readline()
+        tree.walk()
+        assert 200 < tree.memory_bytes() / MIB < 250

@@ -3,6 +3,7 @@
 import mmap
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -14,6 +15,15 @@ _WEIGHING_SHARE = 0.01
 _WEIGHING_TOLERANCE = 0.02
 
 
+class _Sharing(NamedTuple):
+    """Of a process's RSS, in bytes."""
+
+    shared: int
+    """What any other process holds too, in the tree or not."""
+    others_part: int
+    """What falls to those others, when each page is divided among its holders."""
+
+
 class ProcessTree:
     """The root is read at every sample; what the others add is renewed by `walk` and `weigh`."""
 
@@ -22,25 +32,36 @@ class ProcessTree:
         self._root_pid = root_pid
         self._own = Usage(0, 0, 0)
         self._members: dict[int, Usage] = {}
-        self._shared: dict[int, int] = {}
-        """By how much each process's RSS overstates its share; forked workers hold the same pages."""
+        self._sharing: dict[int, _Sharing] = {}
         self._weighed: dict[int, Usage] = {}
         self._walked_at: float | None = None
-        self._weigh_at = self._weight = 0.0
+        self._weigh_at = 0.0
         self.others_cores: float | None = None
         self.walk()
+        self._is_unknown = bool(self._members)
 
-    def memory_bytes(self) -> float | None:
-        own, members, shared = self.root.rss(), self._members, self._shared
-        if not members:
+    def memory_bytes(self) -> int | None:
+        own = self.root.rss()
+        if not self._members:
             return own
-        if not shared:
-            return None
-        total, largest = own - shared.get(self._root_pid, 0), own
-        for pid, usage in members.items():
-            total += usage.rss - shared.get(pid, usage.rss)
-            largest = max(largest, usage.rss)
-        return max(largest, total)
+        return None if self._is_unknown else self._held(own)
+
+    def _held(self, own: int) -> int:
+        """Take the larger of two counts that each hold no page twice.
+
+        Dividing every page among its holders misses the part of strangers that use the same libraries.
+        Taking one process's shared pages whole misses what the others share among themselves.
+        """
+        divided = private = most_shared = largest = 0
+        for pid, rss in [(self._root_pid, own), *((pid, usage.rss) for pid, usage in self._members.items())]:
+            largest = max(largest, rss)
+            if sharing := self._sharing.get(
+                pid
+            ):  # A newcomer may be a fork, whose pages are counted already.
+                divided += max(0, rss - sharing.others_part)
+                private += max(0, rss - sharing.shared)
+                most_shared = max(most_shared, min(rss, sharing.shared))
+        return max(divided, private + most_shared, largest)
 
     def walk(self) -> None:
         own, now = usage_of(self._root_pid), time.monotonic()
@@ -60,22 +81,21 @@ class ProcessTree:
             reaped = own.reaped_cpu_seconds - self._own.reaped_cpu_seconds
             seconds = newcomers + max(0, survivors + reaped - departed)
             self.others_cores = seconds / max(now - self._walked_at, 0.01)
-        if members and not self._members and self._walked_at is not None:
-            self._shared = {self._root_pid: 0}
         self._members, self._own, self._walked_at = members, own, now
 
     def weigh(self) -> None:
         started, usages = time.monotonic(), {self._root_pid: self._own, **self._members}
         if not self._members or started < self._weigh_at or not self._may_have_shifted(usages):
             return
-        shared = {self._root_pid: 0}
+        # By the clock, a busy machine would put off the next weighing for minutes.
+        sharing, cpu_before = {}, time.thread_time()
         for pid in usages:
             with suppress(psutil.Error):
                 memory = psutil.Process(pid).memory_full_info()
-                shared[pid] = memory.rss - getattr(memory, "pss", memory.uss)
-        self._shared, self._weighed = shared, usages
-        self._weight = sum(usage.rss - shared.get(pid, 0) for pid, usage in usages.items())
-        self._weigh_at = started + (time.monotonic() - started) / _WEIGHING_SHARE
+                own_part = getattr(memory, "pss", memory.uss)
+                sharing[pid] = _Sharing(memory.rss - memory.uss, memory.rss - own_part)
+        self._sharing, self._weighed, self._is_unknown = sharing, usages, False
+        self._weigh_at = started + (time.thread_time() - cpu_before) / _WEIGHING_SHARE
 
     def _may_have_shifted(self, usages: dict[int, Usage]) -> bool:
         """A worker that writes to a shared page gets a copy, which shows as a fault and not in its RSS."""
@@ -87,4 +107,4 @@ class ProcessTree:
             if now.page_faults is None or then.page_faults is None:
                 return True
             shifted += abs(now.rss - then.rss) + (now.page_faults - then.page_faults) * mmap.PAGESIZE
-        return shifted > _WEIGHING_TOLERANCE * self._weight
+        return shifted > _WEIGHING_TOLERANCE * self._held(self._own.rss)
