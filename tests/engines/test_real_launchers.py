@@ -31,14 +31,19 @@ def check_each_gpu_counts_once(attempts_left_out):
     return run
 
 
+def on_loopback_alone(*command):
+    """Open MPI listens on every interface whatever it is told, so it gets a network with no other."""
+    unshare = [require("unshare"), "--net", *["--map-root-user"] * (os.getuid() != 0)]
+    return [*unshare, "sh", "-c", '"$0" link set lo up && exec "$@"', require("ip", "/usr/sbin/ip"), *command]
+
+
 def test_mpirun(driver):
     Path("train.py").write_text(f"import glob, os, time, gpunb{WAIT_FOR_ALL}")
-    local = ["--allow-run-as-root", "--oversubscribe", "--host", "localhost:3", "--mca", "oob", "^tcp"]
+    mpirun = [require("mpirun"), "--allow-run-as-root", "--oversubscribe", "--host", "localhost:3", "-n", "3"]
     record = [sys.executable, "-m", "gpunb", "record", "-f", "job/", "--", sys.executable, "train.py"]
     for attempt in range(2):
-        done = subprocess.run(
-            [require("mpirun"), *local, "-n", "3", *record], capture_output=True, text=True, check=True
-        )
+        done = subprocess.run(on_loopback_alone(*mpirun, *record), capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
         check_each_gpu_counts_once(attempt)
         assert done.stderr.count("Mean utilisation") == 1
 
