@@ -30,6 +30,10 @@ class Origin:
     def files(self) -> Sequence[LogFile]:
         raise NotImplementedError
 
+    def follow(self, log: Path) -> None:
+        """Take note that the sampler has gone on in a copy of its log."""
+        raise NotImplementedError
+
     def load(self, every: float | None = None) -> Contents:
         from gpunb.formats.frames import assemble
         from gpunb.formats.loading import load
@@ -85,6 +89,10 @@ class PathOrigin(Origin):
             self._listed, (self._chosen, self.notes) = listed, newest_attempt(listed, self._run_id)
         return self._chosen
 
+    def follow(self, log: Path) -> None:
+        if not files_at(self._path):  # Else the other ranks' logs are still there.
+            self._path = log.parent
+
     def pin(self, run_id: str | None) -> None:
         """Keep to one attempt from now on, even if a later one is launched into the directory."""
         self._run_id = self._run_id or run_id
@@ -97,6 +105,9 @@ class OwnOrigin(Origin):
         self._first_path = self._path = path
         self._run_id = run_id
         self._files: list[LogFile] = []
+
+    def follow(self, log: Path) -> None:
+        self._first_path = self._path = log
 
     def _find(self) -> Path | None:
         found = find_run(self._path, self._run_id) or find_run(self._first_path, self._run_id)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from gpunb import finding_runs
 from gpunb.formats.model import OUT_OF_GPU_MEMORY, RunInfo, Status
 from gpunb.inside.companion import Accompaniment
 from gpunb.inside.lines import LineWatcher
+from gpunb.inside.out_of_memory import is_out_of_gpu_memory
 from gpunb.messages import say
 from gpunb.origin import origin_of
 from gpunb.recording import client
@@ -19,12 +19,6 @@ from gpunb.run import Run
 
 if TYPE_CHECKING:
     from gpunb.cluster.dask_client import ClusterRecording
-
-_OUT_OF_MEMORY = re.compile(
-    r"(?:CUDA|HIP|NPU|XPU|GPU)\b.*out of memory|out of memory.*\bGPU"
-    r"|^OutOfMemoryError|RESOURCE_?EXHAUSTED.*(?:memory|OOM)",
-    re.IGNORECASE,
-)
 
 
 class Recording(Run):
@@ -48,6 +42,7 @@ class Recording(Run):
         path = self._ticket.path
         assert path
         origin = origin_of(path, RunInfo(request.id, **request.about))
+        self._ticket.on_move = origin.follow
         super().__init__(origin)
         if self._cluster:
             self._cluster.start(self._ticket)
@@ -104,7 +99,6 @@ class Recording(Run):
         if error is None or (isinstance(error, SystemExit) and not error.code):
             self._end("finished")
         elif isinstance(error, Exception | SystemExit):
-            words = [type(error).__name__, *(part[:500] for part in error.args[:1] if isinstance(part, str))]
-            self._end("failed", OUT_OF_GPU_MEMORY if _OUT_OF_MEMORY.search(" ".join(words)) else None)
+            self._end("failed", OUT_OF_GPU_MEMORY if is_out_of_gpu_memory(error) else None)
         else:
             self._end("interrupted")

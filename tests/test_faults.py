@@ -14,7 +14,7 @@ import pytest
 from support import is_gone, python, sampler_of, wait_for_samples, wait_until
 
 import gpunb
-from gpunb.recording import client, clock
+from gpunb.recording import client
 
 WITH_A_FORKED_WORKER = """
     import os, time, gpunb
@@ -73,11 +73,33 @@ def test_a_full_disk_loses_only_what_found_no_room(simulated, capsys):
     assert not any("Dropped" in note for note in again.notes)
 
 
-def test_a_deleted_log_directory_is_reported(simulated, capsys):
-    with gpunb.record(path="logs/a.gpulog") as run:
-        shutil.rmtree("logs")
-    assert run.status == "finished"
-    assert "was deleted" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("options", "goes_on"),
+    [
+        ({"path": "logs/a.gpulog"}, False),
+        ({"path": "logs/a.gpulog"}, True),
+        ({"path": "logs/job/"}, True),
+        ({"path": "logs/a.gpulog", "max_bytes": 100_000}, True),
+        ({}, True),
+    ],
+)
+def test_a_deleted_log_directory_loses_no_sample(simulated, tmp_path, monkeypatch, capsys, options, goes_on):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    folder = Path("logs" if options else "store").absolute()
+    with gpunb.record(interval=0.01, **options) as run:
+        feed, before = run._origin.feed(), run.df
+        shutil.rmtree(folder)
+        if goes_on:
+            wait_until(lambda: len(run.df) > len(before) + 800)
+    feed.poll()
+    feed.close()
+
+    assert (run.status, feed.chart.status, folder.exists()) == ("finished", "finished", False)
+    assert "goes on in a copy" in capsys.readouterr().err
+    assert not any("lost" in note for note in run.notes)
+    assert run.df.head(len(before)).equals(before)
+    assert gpunb.read(run.path).df.equals(run.df)
+    assert gpunb.last().df.equals(run.df)
 
 
 def test_a_path_that_cannot_be_written_is_refused_before_the_block(simulated):
@@ -110,11 +132,24 @@ def test_a_driver_that_hangs_does_not_hold_the_block(driver):
     wait_until(lambda: stuck is None or is_gone(stuck))
 
 
-def test_setting_the_clock_back_does_not_move_a_runs_time(monkeypatch):
-    run_clock = clock.RunClock()
-    before = run_clock.now_ms()
-    monkeypatch.setattr(time, "time", lambda: 0.0)
-    assert before <= run_clock.now_ms() < before + 60_000
+def test_setting_the_clock_back_does_not_move_a_runs_time(simulated, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, time\nopen('patched', 'w').close()\ntrue = time.time\n"
+        "time.time = lambda: true() - 3600 * os.path.exists('set-back')"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with gpunb.record(interval=0.02) as run:
+        assert Path("patched").exists()
+        Path("set-back").touch()
+        wait_for_samples(run, 5)
+    assert run.host.timestamp.diff().dt.total_seconds()[1:].between(0.001, 60).all()
+
+
+def test_a_warm_sampler_keeps_no_file_of_an_earlier_run(simulated):
+    sampler = sampler_of(gpunb.start().stop())
+    for _ in range(5):
+        gpunb.start().stop()
+    wait_until(lambda: [Path(file.path).name for file in sampler.open_files()] == ["events"])
 
 
 def test_an_idle_sampler_leaves_nothing_behind(simulated, monkeypatch):

@@ -133,3 +133,39 @@ def test_the_memory_report_sets_the_device_beside_the_allocator(driver, framewor
 def test_without_a_gpu_the_frames_are_empty_and_one_line_says_why(no_gpu, capsys):
     assert [len(frame()) for frame in (gpunb.devices, gpunb.snapshot, gpunb.processes)] == [0, 0, 0]
     assert capsys.readouterr().err.count("driver is not loaded") == 3
+
+
+class ResourceExhaustedError(Exception):
+    """Like TensorFlow's, it keeps its message out of `args`."""
+
+    def __str__(self):
+        return "Graph execution error:\n" + "  File x\n" * 900 + "OOM when allocating tensor on /device:GPU:0"
+
+
+class Unspeakable(Exception):
+    def __str__(self):
+        raise ValueError
+
+
+def chained(link):
+    error = ValueError("The trial failed.")
+    setattr(error, link, RuntimeError("CUDA out of memory."))
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "is_full"),
+    [
+        (ResourceExhaustedError(), True),
+        (MemoryError("C++ Traceback\n" + "0 paddle::Alloc\n" * 900 + "Out of memory error on GPU 0."), True),
+        (chained("__cause__"), True),
+        (chained("__context__"), False),
+        (MemoryError("out of memory"), False),
+        (Unspeakable(), False),
+    ],
+    ids=["tensorflow", "paddle", "raised from", "handled", "host", "no text"],
+)
+def test_a_full_gpu_is_known_by_each_frameworks_error(simulated, error, is_full):
+    with pytest.raises(type(error)), gpunb.record() as run:
+        raise error
+    assert [finding.kind for finding in run.diagnose()] == ["memory-pressure"] * is_full

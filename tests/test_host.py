@@ -4,11 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
 from support import wait_until
 
+import gpunb
 from gpunb.recording import process_files, process_tree
 
 MIB = 2**20
@@ -118,3 +120,12 @@ def test_a_fork_that_is_not_weighed_yet_does_not_double_the_memory():
         job.stdout.readline()
         tree.walk()
         assert 200 < tree.memory_bytes() / MIB < 250
+
+
+def test_cpu_is_missing_and_not_zero_until_the_children_are_measured(simulated):
+    with subprocess.Popen([sys.executable, "-c", "print(flush=True)\nwhile True: pass"], **PIPES) as child:
+        child.stdout.readline()
+        with gpunb.record(interval=0.1) as run:
+            time.sleep(1.5)
+        child.kill()
+    assert run.host.cpu.min() > 0.02

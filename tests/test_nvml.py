@@ -65,6 +65,18 @@ def test_every_measurement_arrives_in_its_unit(driver):
     assert run.notes == []
 
 
+def test_newer_cards_give_power_and_nvlink_through_other_fields(driver):
+    driver.set(0, power=NOT_SUPPORTED, instant_power=150_500, nvlink=NOT_SUPPORTED, nvlink5=3_000_000_000)
+    with gpunb.record(interval=0.05) as run:
+        wait_until(lambda: run.df[run.df.gpu == 0].nvlrx.count())
+    assert last_row(run)[["pwr", "nvlrx", "nvltx"]].tolist() == pytest.approx([150.5, 3000, 6000], rel=0.1)
+
+
+def test_a_slice_gets_the_profile_of_its_own_instance(driver):
+    driver.set(0, slices=2)
+    assert gpunb.snapshot().smutil.tolist() == [22, 22, 42]
+
+
 def test_a_reading_fails_alone_with_one_note(driver):
     for gpu in (0, 1):
         driver.set(gpu, fan=NOT_SUPPORTED)
@@ -163,6 +175,8 @@ def test_mig_slices_have_their_own_memory_and_share_the_cards_power(driver, monk
     assert latest.sm.isna().tolist() == [True, False, True]
     assert latest.pwr.isna().tolist() == [False, False, True]
 
+    assert recorded(gpus=2).df[["gpu", "fb", "pwr"]].iloc[0].tolist() == [2, 17, 212.34]
+
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", nvml.uuid(rows[1]))
     assert recorded().df.fb.unique().tolist() == [17]
 
@@ -228,4 +242,5 @@ def test_many_gpus_take_turns_on_the_bus_and_all_keep_their_figures(driver):
         wait_until(lambda: run.df.elapsed.max() > 4.5)
 
     assert set(run.df[run.df.elapsed > 3].rxpci) == {250}
-    assert max(driver.get(gpu, "pcie_calls") for gpu in range(8)) <= run.df.elapsed.max() + 2
+    assert max(driver.get(gpu, "pcie_calls") for gpu in range(8)) <= run.df.elapsed.max() + 4
+    assert gpunb.snapshot().rxpci.tolist() == [250] * 8

@@ -22,6 +22,12 @@ FIELDS = {
     "fb_total": "memory.total",
     "pwr": "power.draw",
     "temp": "temperature.gpu",
+    "mem": "utilization.memory",
+    "pclk": "clocks.sm",
+    "mclk": "clocks.mem",
+    "mtemp": "temperature.memory",
+    "pwr_limit": "enforced.power.limit",
+    "fan": "fan.speed",
 }
 
 
@@ -83,7 +89,8 @@ def test_it_agrees_with_nvidia_smi_under_load(load, source):
     ]
     assert run.df.sm.median() > 50
     for measurement, cells in zip(FIELDS, zip(*answers, strict=True), strict=True):
-        if "N/A" not in cells[0]:
+        is_beyond_dmon = source == "dmon" and measurement in ("pwr_limit", "fan")
+        if cells[0][0].isdigit() and not is_beyond_dmon:
             expected = statistics.median(map(float, cells))
             assert run.df[measurement].median() == pytest.approx(expected, rel=0.1, abs=3), measurement
 

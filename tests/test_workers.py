@@ -7,6 +7,7 @@ import pytest
 from lab import chromium
 from logs import DMON
 from made_runs import START, T, made_text
+from standins import nvml
 from support import ROOT, python, wait_until
 
 import gpunb
@@ -65,6 +66,41 @@ def test_each_rank_may_see_only_its_own_gpu(driver, monkeypatch):
     for rank in start_ranks(monkeypatch, 2, CUDA_VISIBLE_DEVICES="{}"):
         rank.communicate("\n")
     assert gpunb.read("job").df.groupby("gpu").sm.max().tolist() == [90, 80]
+
+
+def test_the_energy_goes_on_from_where_the_last_rank_left_it(driver, monkeypatch):
+    (first,) = start_ranks(monkeypatch, 1)
+    run = gpunb.read("job")
+    driver.set(0, energy=9_100_000)
+    (second,) = start_ranks(monkeypatch, 1, RANK="1")
+    first.communicate("\n")
+    handed_over = len(run.df)
+    driver.set(0, energy=9_130_000)
+    wait_until(lambda: len(run.df) > handed_over + 4)
+    second.communicate("\n")
+
+    assert run.df[run.df.gpu == 0].energy.unique().tolist() == [0, 100, 130]
+    assert run.energy().joules[0] == 130
+
+
+def test_ranks_on_slices_of_one_card_count_its_power_once(driver, monkeypatch):
+    driver.set(0, slices=2)
+    ranks = [
+        start_ranks(monkeypatch, 1, RANK=str(slot), CUDA_VISIBLE_DEVICES=nvml.uuid(nvml.slice_row(0, slot)))[
+            0
+        ]
+        for slot in (0, 1)
+    ]
+    run = gpunb.read("job")
+    driver.set(0, energy=9_100_000)
+    wait_until(lambda: run.df.energy.max() == 100 and run.df.gpu.value_counts().min() > 5)
+    assert run.df.groupby("gpu").pwr.count().astype(bool).tolist() == [True, False]
+
+    ranks[0].communicate("\n")
+    wait_until(lambda: run.df[run.df.gpu == 1].pwr.count())
+    driver.set(0, energy=9_130_000)
+    ranks[1].communicate("\n")
+    assert run.energy().joules.tolist() == [100, 30]
 
 
 def test_tasks_that_each_call_their_gpu_0_are_told_apart_by_uuid():

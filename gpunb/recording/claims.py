@@ -1,27 +1,25 @@
-"""Lets the ranks on one machine share out its GPUs, so that each is sampled once.
+"""Locks by which the ranks on one machine share out its GPUs.
 
 The locks are in the machine's temp folder, never on the shared file system. The system frees those of
 a rank that dies, and another takes over. Where there are no locks each rank samples, and the reader dedupes.
 """
 
+import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from gpunb.recording import store
 from gpunb.recording.launcher import digest
 
-HOST = "host"
-
 
 class Claims:
-    def __init__(self, scope: str, temp_store: Path, channel: str) -> None:
-        self._channel = channel
-        self.other_channels: set[str] = set()
-        """Where the recorders that hold the other claims listen."""
+    def __init__(self, scope: str, temp_store: Path) -> None:
         self._scope, self._held = scope, dict[str, int | None]()
+        self._told: dict[str, dict[str, Any]] = {}
         self._folder: Path | None = None
         with suppress(OSError):
             self._folder = store.prepare(temp_store, is_fallback=True)
@@ -30,19 +28,21 @@ class Claims:
         assert self._folder
         return self._folder / f".claim-{digest(self._scope, thing)}"
 
-    def take(self, things: Iterable[str]) -> set[str]:
-        """Claim what is free of `things`, and return all that this recorder now holds."""
-        others = set()
-        for thing in (thing for thing in things if thing not in self._held):
-            try:
-                self._held[thing] = self._lock(thing)
-            except BlockingIOError:
-                with suppress(OSError):
-                    others.add(self._path(thing).read_text())
-        self.other_channels = others - {"", self._channel}
-        return set(self._held)
+    def take(self, thing: str, message: Mapping[str, object]) -> bool:
+        """Claim `thing` if it is free, with a message for those who wait, and return whether it is held."""
+        if thing not in self._held:
+            with suppress(BlockingIOError):
+                self._held[thing] = self._lock(thing, json.dumps(message))
+        return thing in self._held
 
-    def _lock(self, thing: str) -> int | None:
+    def told(self, thing: str) -> dict[str, Any]:
+        """Return the last message seen from another holder of `thing`, who may have let go since."""
+        if self._folder and thing not in self._held:
+            with suppress(OSError, ValueError):
+                self._told[thing] = json.loads(self._path(thing).read_bytes())
+        return self._told.get(thing, {})
+
+    def _lock(self, thing: str, message: str) -> int | None:
         if sys.platform == "win32" or self._folder is None:
             return None
         import fcntl
@@ -56,7 +56,7 @@ class Claims:
             if os.fstat(descriptor).st_nlink == 0:  # Its holder has just let go of it and removed it.
                 raise BlockingIOError
             os.ftruncate(descriptor, 0)
-            os.write(descriptor, self._channel.encode())
+            os.write(descriptor, message.encode())
         except OSError as error:
             os.close(descriptor)
             if isinstance(error, BlockingIOError):

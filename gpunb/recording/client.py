@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -35,6 +36,7 @@ class Ticket:
         self.seen: dict[str, Any] = {}
         self.refusal: Exception | None = None
         self.answered, self.ended = threading.Event(), threading.Event()
+        self.on_move: Callable[[Path], None] = lambda path: None
         self._sampler = sampler
 
     def stop(self, status: Status, cause: str | None = None) -> None:
@@ -53,6 +55,9 @@ class Ticket:
         if message["event"] == "started":
             self.path = Path(message["path"])
             self.answered.set()
+        elif message["event"] == "moved":
+            self.path = Path(message["path"])
+            self.on_move(self.path)
         elif message["event"] == "seen":
             self.seen = message["seen"]
         elif message["event"] == "warning":

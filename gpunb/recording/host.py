@@ -90,6 +90,9 @@ class HostMeter:
             "oom_kills": None if before is None or now is None else max(0, now - before),
         }
 
+    def close(self) -> None:
+        self._tree.root.close()
+
     def slow_job(self) -> None:
         with suppress(psutil.NoSuchProcess):
             if self._walks:
@@ -116,7 +119,9 @@ class HostMeter:
             if memory := self._tree.memory_bytes():  # A process that has just died reads 0.
                 values["ram"] = memory / MIB
                 self._recent_ram.append(values["ram"])
-        if "cpu" in values:
+        if "cpu" in values and self._tree.others_cores is None and self._tree.has_others:
+            del values["cpu"]  # The children's part is not known yet.
+        elif "cpu" in values:
             values["cpu"] = min(values["cpu"] + (self._tree.others_cores or 0), _CORES)
         return values
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from gpunb.formats.gpulog_writer import record_line
 from gpunb.formats.model import Note
@@ -26,9 +27,9 @@ class Journal:
         """Records that must reach the file, unlike a sample that found no room."""
         self.has_ended = False
 
-    def open(self, file: LogFile) -> None:
+    def open(self, file: LogFile, tell_new_path: Callable[[Path], None]) -> None:
         with self._lock:
-            self._file = file
+            self._file, self._tell_new_path = file, tell_new_path
             self.write("")
 
     def write(self, text: str) -> bool:
@@ -37,6 +38,7 @@ class Journal:
                 return False
             try:
                 if self._file.is_full(len(self._owed) + len(text)):
+                    self.rescue_if_deleted()
                     self._file.rotate("".join(self._standing.values()))
                     self._owed = ""
                 self._file.append(self._owed + text)
@@ -46,6 +48,18 @@ class Journal:
                 return False
             self._owed = ""
             return True
+
+    def rescue_if_deleted(self) -> None:
+        with self._lock:
+            if self._file and self._file.is_deleted():
+                what = f"The log {self._file.path} was deleted while it was recorded"
+                try:
+                    self._file.rescue()
+                except OSError as error:
+                    self._remember(Note(f"{what}, and no copy could be made: {reason_of(error)}.", True))
+                else:
+                    self._tell_new_path(self._file.path)
+                    self._remember(Note(f"{what}, so it goes on in a copy at {self._file.path}.", True))
 
     def declare(self, key: object, kind: str, content: object) -> None:
         """Write a record that holds until `key` is declared again or retracted."""
@@ -77,8 +91,7 @@ class Journal:
     def end(self, ending: Mapping[str, object]) -> bool:
         """Close the log, and return whether it got its last record."""
         with self._lock:
-            if self._file and self._file.is_deleted():
-                self.note(f"The log {self._file.path} was deleted while it was recorded.", urgent=True)
+            self.rescue_if_deleted()
             if self._file:
                 self._file.max_bytes = None  # A part of its own for the last line would hold no sample.
             is_whole = self.write(record_line("end", ending))

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +19,7 @@ from gpunb.recording.request import Request
 from gpunb.sources.base import Noter
 from gpunb.text import reason_of
 
-_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _CONTINUED = record_line("end", {"status": "continued"})
 _ROOM_FOR_THE_END = 200
 
@@ -28,7 +29,7 @@ Opening = Callable[[RunInfo], str]
 class LogFile:
     def __init__(self, path: Path, info: RunInfo, opening: Opening, request: Request) -> None:
         self.path, self.max_bytes = path, request.max_bytes
-        self._info, self._opening, self._backups = info, opening, request.backups
+        self._info, self._opening, self._request = info, opening, request
         self._descriptor, self._size = self._create(path, opening(info))
         self._opening_size = self._size
 
@@ -81,14 +82,47 @@ class LogFile:
             with full.open("a", newline="") as file:
                 file.write(_CONTINUED)
             for old in (
-                earlier_parts(self.path, following.id or "")[::-1][self._backups :]
-                if self._backups is not None
+                earlier_parts(self.path, following.id or "")[::-1][self._request.backups :]
+                if self._request.backups is not None
                 else ()
             ):
                 old.unlink()
 
     def is_deleted(self) -> bool:
-        return os.fstat(self._descriptor).st_nlink == 0
+        with suppress(OSError):
+            # Some network file systems count no links at all.
+            return os.fstat(self._descriptor).st_nlink == 0 and not self.path.exists()
+        return False
+
+    def rescue(self) -> None:
+        """Go on in a copy in the store. Whoever is emptying the old folder must not find a new file in it."""
+        stores = sorted(
+            enumerate(map(Path, self._request.stores)), key=lambda entry: entry[1] in self.path.parents
+        )
+        for place, folder in stores:
+            try:
+                path = _path_in(store.prepare(folder, is_fallback=place > 0), self._request, self._info)
+                self._go_on_in_a_copy(path)
+                return
+            except OSError:
+                if (place, folder) == stores[-1]:
+                    raise
+
+    def _go_on_in_a_copy(self, path: Path) -> None:
+        descriptor = os.open(path, _NEW_FILE, 0o600)
+        try:
+            with (
+                open(self._descriptor, "rb", closefd=False) as old,
+                open(descriptor, "ab", closefd=False) as new,
+            ):
+                old.seek(0)
+                shutil.copyfileobj(old, new)
+        except OSError:
+            os.close(descriptor)
+            path.unlink()
+            raise
+        self.close()
+        self._descriptor, self.path = descriptor, path
 
     def close(self) -> None:
         with suppress(OSError):
@@ -125,11 +159,7 @@ def create_log(request: Request, info: RunInfo, opening: Opening, note: Noter) -
             if log is not None:
                 store.point_to(folder, entry, request.id, log.path)
                 return log
-            path = folder / f"{entry}{SUFFIX}"
-            if request.is_directory:
-                (folder / entry).mkdir(mode=0o700)
-                path = folder / entry / f"{file_word(info.worker)}-{path.name}"
-            log = LogFile(path, info, opening, request)
+            log = LogFile(_path_in(folder, request, info), info, opening, request)
         except OSError as error:
             faults.append(f"{folder} ({reason_of(error)})")
             continue
@@ -139,6 +169,15 @@ def create_log(request: Request, info: RunInfo, opening: Opening, note: Noter) -
     if log is None:
         raise LogError(f"Cannot write a log in {' or '.join(faults)}. Set GPUNB_DIR, or give a path with -f.")
     return log
+
+
+def _path_in(folder: Path, request: Request, info: RunInfo) -> Path:
+    """Return the log's path in one of the store's folders."""
+    entry = store.entry_name(request.id, int(info.start or 0))
+    if not request.is_directory:
+        return folder / f"{entry}{SUFFIX}"
+    (folder / entry).mkdir(mode=0o700, exist_ok=True)
+    return folder / entry / f"{file_word(info.worker)}-{entry}{SUFFIX}"
 
 
 def file_word(text: str) -> str:

@@ -4,7 +4,6 @@ import mmap
 import os
 import sys
 import time
-import weakref
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -80,7 +79,11 @@ class Watched:
                 self._cpu_clock = clock
             with suppress(OSError):
                 self._statm = os.open(f"/proc/{pid}/statm", os.O_RDONLY)
-                weakref.finalize(self, os.close, self._statm)
+
+    def close(self) -> None:
+        if self._statm is not None:
+            os.close(self._statm)
+            self._statm = None
 
     def cpu_seconds(self) -> float:
         if self._cpu_clock is None:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,7 +18,6 @@ from gpunb.formats.gpulog_writer import Layout, opening_lines, record_line, stam
 from gpunb.formats.model import RunInfo, Status
 from gpunb.measurements import ALLOCATOR_NAMES, HOST_NAMES
 from gpunb.messages import logger
-from gpunb.recording import channel, claims
 from gpunb.recording.annotations import Annotations, Event
 from gpunb.recording.clock import Latch, RunClock, next_tick
 from gpunb.recording.host import HostMeter
@@ -26,6 +25,7 @@ from gpunb.recording.journal import Journal
 from gpunb.recording.log_file import create_log
 from gpunb.recording.ownership import Ownership, driver_shares_our_pids
 from gpunb.recording.request import Request
+from gpunb.recording.share import Share
 from gpunb.sources import no_source, open_source
 from gpunb.sources.base import Readings, Source, Wish
 from gpunb.text import reason_of
@@ -52,12 +52,9 @@ class Recorder:
         self._source = Source()
         self._ownership = Ownership(self._root_pid, driver_shares_our_pids())
         self._annotations: Annotations | None = None
-        self._claims = (
-            claims.Claims(request.claim_scope, Path(request.stores[-1]), channel_folder)
-            if request.claim_scope
-            else None
-        )
-        self._samples_host = True
+        self._share: Share | None = None
+        self._channel_folder, self._samples_host = channel_folder, True
+        self._resources = ExitStack()
         self._has_seen_processes, self._stopping = Latch(), Latch()
         self._closing, self._listing = threading.Lock(), threading.Lock()
         self._slow_threads: list[threading.Thread] = []
@@ -81,12 +78,11 @@ class Recorder:
             self._annotations.take(events)
             # The rank that samples a GPU also writes the other ranks' figures for it.
             if (
-                self._claims
-                and self._claims.other_channels
+                self._share
+                and self._share.has_others
                 and (shared := self._annotations.for_other_ranks(events))
             ):
-                for folder in self._claims.other_channels:
-                    channel.send_to(folder, shared)
+                self._share.pass_on(shared)
 
     def note(self, text: str) -> None:
         self._journal.note(text, urgent=True)
@@ -118,13 +114,15 @@ class Recorder:
         # Slow jobs may be inside the driver with memory that closing the source would free.
         for thread in self._slow_threads:
             thread.join()
-        self._source.close()
+        self._resources.close()
 
     def _start(self) -> None:
         request, note = self._request, self._journal.note
         self._source, first = self._open_source(Wish(request.gpus, request.environ, note, request.interval))
         source = self._source
+        self._resources.callback(source.close)
         self._host = HostMeter(self._root_pid, note)
+        self._resources.callback(self._host.close)
         self._layout = Layout([*source.columns, *(ALLOCATOR_NAMES if source.devices else ())])
         self._host_layout, self._clock = Layout(HOST_NAMES), RunClock(request.anchor)
         if source.pace and source.pace != request.interval:
@@ -147,8 +145,10 @@ class Recorder:
             raise DeviceError("The run was stopped before it began.")
         headers = self._host_layout.host_header() + self._layout.sample_header()
         log = create_log(request, info, lambda info: opening_lines(info, source.devices) + headers, note)
-        self._journal.open(log)
+        self._journal.open(log, lambda path: self._tell({"event": "moved", "path": str(path)}))
         self._annotations = Annotations(request.id, self._clock, source.devices, self._journal)
+        if request.claim_scope:
+            self._share = Share(source, request.claim_scope, Path(request.stores[-1]), self._channel_folder)
         self._claim()
         self._journal.write(self._lines(self._clock.start_ms, first))
         logger.info("Recording %s through %s.", log.path, source.name)
@@ -181,13 +181,10 @@ class Recorder:
         return result
 
     def _claim(self) -> None:
-        """Take on those of the machine's GPUs that no other rank samples."""
         with self._closing:
-            if self._claims and not self.is_done:
-                names = {device.gpu: device.uuid or f"gpu {device.gpu}" for device in self._source.devices}
-                held = self._claims.take([claims.HOST, *names.values()])
-                self._source.focus = {gpu for gpu, name in names.items() if name in held}
-                self._samples_host = claims.HOST in held
+            if self._share and not self.is_done:
+                self._share.renew()
+                self._samples_host = self._share.has_host
 
     def _sample_until_stopped(self) -> None:
         source = self._source
@@ -228,6 +225,8 @@ class Recorder:
         assert self._annotations
         self._recent_ms.append(max(when_ms, self._recent_ms[-1] + 1))  # No two samples share a time.
         when, focus = stamp(self._recent_ms[-1]), self._source.focus
+        if self._share:
+            self._share.adjust(readings)
         for gpu, figures in self._annotations.allocated().items():
             readings.get(gpu, {}).update(figures)
         rows = [
@@ -250,6 +249,7 @@ class Recorder:
                 return
 
     def _look_at_host(self) -> None:
+        self._journal.rescue_if_deleted()
         self._claim()
         if self._samples_host:
             self._host.slow_job()
@@ -280,8 +280,8 @@ class Recorder:
                     with suppress(OSError):
                         self._ending |= self._host.last_words()
             is_whole = self._journal.end(self._ending)
-            if self._claims:
-                self._claims.release()
+            if self._share:
+                self._share.release()
             self.is_done = True
             self._tell(
                 {

@@ -9,6 +9,8 @@ from gpunb.formats.model import Device, ProcessRow
 
 Readings = dict[int, dict[str, float]]
 """Values by GPU and measurement. What could not be read is left out."""
+CARD_NAMES = ("pwr", "pwr_limit", "energy", "rxpci", "txpci", "nvlrx", "nvltx")
+"""Figures that people add up, so a card that is split gives them on one of its devices only."""
 
 
 class Noter(Protocol):
@@ -58,6 +60,10 @@ class Source:
     """Whether a sample may take longer than the interval."""
     focus: set[int] | None = None
     """The only GPUs that need be read, where other ranks sample the rest."""
+    cards: Mapping[int, str | None] = {}
+    """The card's UUID, for each GPU that gives a card's `CARD_NAMES`."""
+    energy_zeros: Mapping[int, float] = {}
+    """What each GPU's hardware counter read, in joules, when its `energy` was 0."""
 
     def details(self, gpu: int) -> dict[str, object]:
         """Return what `gpunb.devices` and `snapshot` show beyond a log: serial, display, mig_slices, fb_free."""

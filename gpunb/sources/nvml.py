@@ -16,6 +16,7 @@ from gpunb.sources.base import Noter, Readings, Source, Unavailable, Wish
 from gpunb.sources.nvml_devices import NvmlDevice, ask, find_devices
 from gpunb.sources.nvml_processes import ProcessList
 from gpunb.sources.nvml_readings import (
+    ENERGY_ZERO,
     EVERY_SAMPLE,
     EVERY_SECOND,
     MEMORY,
@@ -114,6 +115,8 @@ class NvmlSource(Source):
         self._noted: set[tuple[int, str]] = set()
         self._gpus = list(chosen)
         self._working = {gpu: device for gpu, device in chosen.items() if device.handle is not None}
+        first_of_card = {device.index: gpu for gpu, device in reversed(self._working.items())}
+        self.cards = {gpu: chosen[gpu].card_uuid for gpu in first_of_card.values()}
         self._probes, self._second_probes = self._probes_for(EVERY_SAMPLE), self._probes_for(EVERY_SECOND)
         self._profilers = {gpu: Profiler(device) for gpu, device in self._working.items()}
         self._slow_values: dict[str, tuple[float, Readings]] = {}
@@ -122,6 +125,9 @@ class NvmlSource(Source):
         self._process_lists = {gpu: ProcessList(gpu, device.handle) for gpu, device in self._working.items()}
         driver = ask(pynvml.nvmlSystemGetDriverVersion)
         first = self.read()
+        self.energy_zeros = {
+            gpu: values[ENERGY_ZERO] for gpu, values in first.items() if ENERGY_ZERO in values
+        }
         self.devices = [
             device.apply_to(
                 Device(
@@ -136,8 +142,7 @@ class NvmlSource(Source):
         probes = []
         for reading in readings:
             for gpu, device in self._working.items():
-                # The first slice of a card is the one that keeps the card's index.
-                if reading.scope != "once a card" or gpu == device.index:
+                if reading.scope != "once a card" or gpu in self.cards:
                     handle = device.handle if reading.scope == "device" else device.card
                     probes.append(_Probe(gpu, reading.names, reading.calls(handle)))
         return probes
@@ -149,7 +154,7 @@ class NvmlSource(Source):
         if slices := [gpu for gpu, device in chosen.items() if device.is_slice]:
             self._note(
                 f"GPU {listed(slices)}: a MIG slice has no utilisation (see smutil, on Hopper and later). "
-                "Temperature and clocks are the card's; its power and traffic stand on its first slice."
+                "Temperature and clocks are the card's; its power and traffic stand on one slice only."
             )
         if older := [
             probe.gpu for probe in self._probes if probe.names == MEMORY.names and probe.uses_fallback
@@ -200,11 +205,15 @@ class NvmlSource(Source):
         profiles = [_Probe(gpu, Profiler.names, [profiler]) for gpu, profiler in self._profilers.items()]
         bus = self._probes_for([PCIE])
         halves = [bus] if len(bus) <= _BUS_GPUS_A_SECOND else [bus[::2], bus[1::2]]
-        turns = itertools.cycle((f"bus {turn}", probes) for turn, probes in enumerate(halves))
-        return [
-            partial(self._read_slowly, "profile", profiles + self._probes_for([NVLINK])),
-            lambda: self._read_slowly(*next(turns)),
-        ]
+        groups = [(f"bus {turn}", probes) for turn, probes in enumerate(halves)]
+        # The first turn takes all, so that a short run and a snapshot lack none.
+        turns = itertools.chain([groups], itertools.cycle([group] for group in groups))
+
+        def read_bus() -> None:
+            for group in next(turns):
+                self._read_slowly(*group)
+
+        return [partial(self._read_slowly, "profile", profiles + self._probes_for([NVLINK])), read_bus]
 
     def _read_slowly(self, group: str, probes: Sequence[_Probe]) -> None:
         readings = self._read_all(probes)

@@ -18,6 +18,9 @@ Call = Callable[[Values], None]
 Way = Callable[[Any, str], Call]
 """Makes a call from a device's handle and the name of the first measurement."""
 
+ENERGY_ZERO = "energy_zero"
+"""Comes with the first reading of `energy`."""
+
 # Ids from nvml.h, since older pynvml releases lack some of the names.
 _MEMORY_TEMPERATURE, _INSTANT_POWER = 82, 186
 _NVLINK_KIB, _NVLINK5_BYTES = (139, 138), (204, 202)
@@ -113,8 +116,9 @@ def _energy(handle: Any, name: str) -> Call:
         if code := fill():
             raise NVMLError(code)
         count = counter.value
-        # The counter starts again when the driver is reloaded.
-        if previous is not None and count > previous:
+        if previous is None:
+            values[ENERGY_ZERO] = count / 1000
+        elif count > previous:  # The counter starts again when the driver is reloaded.
             millijoules += count - previous
         previous, values[name] = count, millijoules / 1000
 

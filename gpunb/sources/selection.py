@@ -1,6 +1,6 @@
 """Which of a machine's devices to record, and under what numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -55,24 +55,28 @@ def choose(candidates: Sequence[_C], wish: Wish, variables: Variables = CUDA) ->
         # Without a variable or a scheduler, a process merely sees the GPUs of a shared server.
         candidate.is_allotted = bool(settings) or any(key in wish.environ for key in _SCHEDULER_KEYS)
         candidate.ordinal = ordinal
+    spares = _spare_numbers(candidates)
     if wish.gpus is None:
         chosen = visible
         _explain(candidates, visible, settings, wish, variables)
     elif list(wish.gpus) == ["all"]:
         chosen = list(candidates)
     else:
-        chosen = [found for entry in wish.gpus for found in _asked_for(candidates, entry)]
+        chosen = [found for entry in wish.gpus for found in _asked_for(candidates, entry, spares)]
     numbered: dict[int, _C] = {}
-    spare = max((candidate.index for candidate in candidates), default=0) + 1
-    for candidate in candidates:
-        if candidate not in chosen:
-            continue
-        if candidate.index in numbered:
-            numbered[spare] = candidate
-            spare += 1
-        else:
-            numbered[candidate.index] = candidate
+    for candidate in (candidate for candidate in candidates if candidate in chosen):
+        is_asked_by_spare = candidate in spares and str(spares[candidate]) in (wish.gpus or ())
+        numbered[
+            spares[candidate] if is_asked_by_spare or candidate.index in numbered else candidate.index
+        ] = candidate
     return dict(sorted(numbered.items()))
+
+
+def _spare_numbers(candidates: Sequence[_C]) -> dict[_C, int]:
+    """Number the slices after each card's first, from the last card's index on."""
+    firsts = {candidate.index: candidate for candidate in reversed(candidates)}
+    later = (candidate for candidate in candidates if firsts[candidate.index] is not candidate)
+    return {candidate: number for number, candidate in enumerate(later, max(firsts, default=0) + 1)}
 
 
 def _is_index(entry: str) -> bool:
@@ -88,13 +92,15 @@ def _with_id(candidates: Sequence[_C], prefix: str) -> list[_C]:
     return [found for found in candidates if matches.intersection(found.ids)]
 
 
-def _asked_for(candidates: Sequence[_C], entry: str) -> list[_C]:
+def _asked_for(candidates: Sequence[_C], entry: str, spares: Mapping[_C, int]) -> list[_C]:
     if _is_index(entry):
-        found = [candidate for candidate in candidates if candidate.index == int(entry)]
+        found = [
+            candidate for candidate in candidates if int(entry) in (candidate.index, spares.get(candidate))
+        ]
     else:
         found = _with_id(candidates, entry)
     if not found:
-        valid = listed(sorted({candidate.index for candidate in candidates}))
+        valid = listed(sorted({*(candidate.index for candidate in candidates), *spares.values()}))
         raise DeviceError(f"There is no GPU {entry!r}. Choose from: {valid}, all (or give a UUID).")
     return found
 

@@ -15,9 +15,10 @@
 enum column {
     INIT, COUNT, HANDLE, LOST, HANGS, MODEL, SLICES, SM, MEM, USED, RESERVED, TOTAL, POWER, LIMIT, ENERGY, TEMP,
     MTEMP, PCLK, MCLK, THROTTLE, ENC, DEC, JPG, OFA, FAN, RX, TX, NVLINK, GPM, PROCESSES, PID0, PID1, PROCESS_BYTES,
-    PROCESS_SM, SM_CALLS, PCIE_CALLS, COLUMNS
+    PROCESS_SM, INSTANT_POWER, NVLINK5, SM_CALLS, PCIE_CALLS, COLUMNS
 };
-enum { CARDS = 16, SLICES_A_CARD = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, GPU_IS_LOST = 15 };
+enum { CARDS = 16, SLICES_A_CARD = 2, INVALID = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, GPU_IS_LOST = 15,
+       WRONG_VERSION = 25 };
 
 typedef volatile int64_t *device;
 static volatile int64_t (*table)[COLUMNS];
@@ -98,16 +99,16 @@ int nvmlDeviceGetMemoryInfo(device d, uint64_t out[3]) {
 }
 GETTER(PowerUsage, unsigned, POWER)
 GETTER(EnforcedPowerLimit, unsigned, LIMIT)
-GETTER(PowerManagementLimit, unsigned, LIMIT)
+GETTER(PowerManagementLimit, unsigned, POWER) /* not the limit in force */
 GETTER(TotalEnergyConsumption, uint64_t, ENERGY)
 GETTER(CurrentClocksThrottleReasons, uint64_t, THROTTLE)
 GETTER(FanSpeed, unsigned, FAN)
 ENGINE(Encoder, ENC)
 ENGINE(Decoder, DEC)
-int nvmlDeviceGetTemperature(device d, int sensor, unsigned *out) { CHECK(TEMP); *out = d[TEMP]; return 0; }
+int nvmlDeviceGetTemperature(device d, int sensor, unsigned *out) { CHECK(TEMP); *out = d[TEMP]; return sensor ? INVALID : 0; }
 int nvmlDeviceGetClockInfo(device d, int kind, unsigned *out) {
     CHECK(PCLK);
-    *out = d[kind == 2 ? MCLK : PCLK];
+    *out = kind == 2 ? d[MCLK] : kind == 1 ? d[PCLK] : 555;
     return 0;
 }
 int nvmlDeviceGetPcieThroughput(device d, int is_rx, unsigned *out) {
@@ -121,11 +122,14 @@ int nvmlDeviceGetPcieThroughput(device d, int is_rx, unsigned *out) {
 struct field { uint32_t id, scope; int64_t timestamp, latency; int type, code; uint64_t value; };
 int nvmlDeviceGetFieldValues(device d, int count, struct field *fields) {
     for (struct field *f = fields; f < fields + count; f++) {
-        int is_link = (f->id == 138 || f->id == 139) && f->scope == 0xFFFFFFFF;
-        f->type = 3;
-        f->code = f->id == 82 ? fault(d, MTEMP) : is_link ? fault(d, NVLINK) : NOT_SUPPORTED;
-        /* NVLINK is in KiB a second received; twice that is sent. */
-        f->value = is_link ? seconds() * d[NVLINK] * (f->id == 138 ? 2 : 1) : d[MTEMP];
+        int is_link = f->scope == 0xFFFFFFFF, is_sent = f->id == 138 || f->id == 202;
+        enum column c = f->id == 82 ? MTEMP : f->id == 186 ? INSTANT_POWER
+            : is_link && (f->id == 138 || f->id == 139) ? NVLINK
+            : is_link && (f->id == 202 || f->id == 204) ? NVLINK5 : COLUMNS;
+        if ((f->code = c == COLUMNS ? NOT_SUPPORTED : fault(d, c))) continue;
+        /* The links' columns are what is received a second, in KiB and in bytes; twice that is sent. */
+        if (is_link) f->type = 3, f->value = seconds() * d[c] * (is_sent ? 2 : 1);
+        else f->type = 1, f->value = 0xDEAD00000000 | d[c]; /* a 32-bit value leaves the rest as it was */
     }
     return 0;
 }
@@ -170,10 +174,15 @@ int nvmlDeviceGetRunningProcessDetailList(void) { return NOT_SUPPORTED; }
 GETTER(CurrentClocksEventReasons, uint64_t, THROTTLE)
 ENGINE(Jpg, JPG)
 ENGINE(Ofa, OFA)
-int nvmlDeviceGetTemperatureV(device d, int out[3]) { CHECK(TEMP); out[2] = d[TEMP]; return 0; }
+int nvmlDeviceGetTemperatureV(device d, int out[3]) {
+    CHECK(TEMP);
+    out[2] = d[TEMP];
+    if (out[0] != 0x0100000C || out[1]) abort(); /* an error code would only bring the older call */
+    return 0;
+}
 int nvmlDeviceGetMemoryInfo_v2(device d, uint64_t out[5]) {
     CHECK(USED);
-    if ((unsigned)out[0] != 0x02000028) return 25;
+    if ((unsigned)out[0] != 0x02000028) return WRONG_VERSION;
     out[1] = d[TOTAL], out[2] = d[RESERVED], out[4] = d[USED], out[3] = out[1] - out[2] - out[4];
     return 0;
 }
@@ -181,11 +190,16 @@ int nvmlDeviceGetMemoryInfo_v2(device d, uint64_t out[5]) {
 struct metric { unsigned id; int code; double value; char *info[3]; };
 struct metrics { unsigned version, count; int64_t *first, *second; struct metric metrics[]; };
 int nvmlGpmQueryDeviceSupport(device d, unsigned out[2]) { out[1] = d[GPM] >= 0; return 0; }
-int nvmlGpmSampleAlloc(int64_t **out) { *out = malloc(sizeof **out); return 0; }
+int nvmlGpmSampleAlloc(int64_t **out) { *out = calloc(2, sizeof **out); return 0; }
 int nvmlGpmSampleFree(int64_t *sample) { free(sample); return 0; }
-int nvmlGpmSampleGet(device d, int64_t *sample) { CHECK(GPM); *sample = d[GPM]; return 0; }
-int nvmlGpmMigSampleGet(device d, unsigned instance, int64_t *sample) { CHECK(GPM); *sample = d[GPM] * instance; return 0; }
+int nvmlGpmMigSampleGet(device d, unsigned instance, int64_t *sample) {
+    CHECK(GPM);
+    sample[0] = d[GPM] * instance, sample[1] = seconds() * 1e6;
+    return 0;
+}
+int nvmlGpmSampleGet(device d, int64_t *sample) { return nvmlGpmMigSampleGet(d, 1, sample); }
 int nvmlGpmMetricsGet(struct metrics *query) {
+    if (query->version != 1 || !query->first[1] || query->first[1] >= query->second[1]) return INVALID;
     /* Each metric's id is added, so that a mix-up shows. */
     for (struct metric *m = query->metrics; m < query->metrics + query->count; m++) m->code = 0, m->value = *query->second + m->id;
     return 0;

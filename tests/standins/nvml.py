@@ -35,6 +35,8 @@ _HEALTHY = {
     "rx": 250_000,
     "tx": 125_000,
     "nvlink": 1_000_000,
+    "nvlink5": NOT_SUPPORTED,
+    "instant_power": NOT_SUPPORTED,
     "gpm": 20,
     "process_bytes": 700 * MIB,
     "process_sm": 33,
