@@ -13,7 +13,9 @@ from gpunb.formats.parser import Options
 
 PathLike = str | os.PathLike[str]
 
-_PERIOD = re.compile(r"(\d+\.?\d*)? *(ms|s|sec|seconds?|m|min|minutes?|h|hours?|d|days?)", re.IGNORECASE)
+_PERIOD = re.compile(
+    r"(?=.)(\d+\.?\d*|\.\d+)? *(ms|s|sec|seconds?|m|min|minutes?|h|hours?|d|days?)?", re.IGNORECASE
+)
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -35,7 +37,7 @@ def as_seconds(name: str, period: object) -> float | None:
     elif isinstance(period, Real) and not isinstance(period, bool):
         seconds = float(period)
     elif isinstance(period, str) and (match := _PERIOD.fullmatch(period.strip())):
-        unit = match[2].lower()
+        unit = (match[2] or "s").lower()
         seconds = float(match[1] or 1) * (0.001 if unit == "ms" else _SECONDS_IN[unit[0]])
     if not 0.001 <= seconds < 1e9:
         raise ValueError(f'{name}= takes seconds, or a period such as "10s" or "5min", not {period!r}.')

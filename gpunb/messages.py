@@ -26,8 +26,14 @@ _fallback = _Fallback()
 
 def say(text: str) -> None:
     """Tell the user something on one line. Unlike a warning, it cannot be turned into an exception."""
+    write_to_stderr(f"gpunb: {printable(text)}\n")
+
+
+def write_to_stderr(text: str) -> None:
+    """Where stderr is closed, this drops the text; `print` would raise or send it to stdout."""
     with suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(f"gpunb: {printable(text)}\n")
+        sys.stderr.write(text)
+        sys.stderr.flush()
 
 
 def set_log_level(level: int | str) -> None:

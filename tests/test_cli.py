@@ -121,3 +121,19 @@ def test_doctor_explains_each_source_and_what_a_device_lacks(driver, monkeypatch
         "yes  anywidget",
     ):
         assert expected in text
+
+
+@pytest.mark.parametrize(("closing", "output"), [("2>&-", "hi\n"), (">&-", "")])
+def test_record_leaves_a_closed_stream_closed(simulated, closing, output):
+    job = "echo hi 2>/dev/null; true"
+    done = subprocess.run(
+        ["sh", "-c", f'"$@" {closing}', "sh", *GPUNB, "record", "--", "sh", "-c", job], **PIPES
+    )
+    assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (0, output, False)
+    assert gpunb.last().status == "finished"
+
+
+def test_every_takes_a_bare_number_of_seconds():
+    Path("a.log").write_text(DMON)
+    bare, with_unit = (command("summary", "a.log", "--json", "--every", period) for period in ("10", "10s"))
+    assert (bare.returncode, bare.stdout) == (0, with_unit.stdout)

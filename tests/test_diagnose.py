@@ -137,3 +137,11 @@ def test_thresholds_can_be_overridden():
 def test_a_death_says_which_memory_was_at_its_limit(gpu, ending, verdict):
     (finding,) = made_run(gpu, end={"status": "died", **ending}).diagnose()
     assert verdict in finding.evidence
+
+
+def test_empty_rows_are_a_gap_for_a_lost_gpu_and_not_in_another_tools_log():
+    lost = dict.fromkeys(
+        ["sm", "fb", "fb_total", "pwr", "temp", "pclk", "throttle"], during(0, 300, 50, np.nan)
+    )
+    assert "gaps" in [finding.kind for finding in made_run({}, lost).diagnose()]
+    assert read("# gpu  sm  mem\n0 0 0\n" + "0 - -\n" * 60).diagnose() == []

@@ -226,6 +226,17 @@ def test_reloading_records_once_and_unloading_removes_the_magic(kernel):
     kernel.run("%load_ext gpunb")
 
 
+def test_recording_every_cell_outlasts_a_reload_and_ends_with_an_unload(kernel):
+    kernel.run("%gpulog on -o stopped --display none")
+    kernel.run("stopped.stop();")
+    assert kernel.run("%gpulog on -o run --display none").status == "ok"
+    kernel.run("%reload_ext gpunb")
+    assert kernel.value("run.status") == "'recording'"
+    kernel.run("%unload_ext gpunb")
+    assert kernel.value("run.status") == "'finished'"
+    kernel.run("%load_ext gpunb")
+
+
 def test_a_terminal_prints_the_table_and_loading_is_light():
     code = (
         "import sys\nshell = get_ipython()\nshell.run_line_magic('load_ext', 'gpunb')\n"

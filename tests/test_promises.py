@@ -2,9 +2,7 @@
 
 import ast
 import inspect
-import re
 
-import pytest
 from support import ROOT
 
 import gpunb
@@ -71,19 +69,30 @@ def test_a_log_of_format_version_1_opens_whole():
     assert run.notes == ["Could not read fan on GPU 1: Not Supported."]
 
 
-@pytest.mark.parametrize("layer", range(len(LAYERS)))
-def test_imports_run_one_way(layer):
-    allowed, checked = set().union(*LAYERS[: layer + 1]), 0
-    for path in (ROOT / "gpunb").rglob("*.py"):
-        part = path.relative_to(ROOT / "gpunb").parts[0].removesuffix(".py")
-        assert part in set().union(*LAYERS)
-        imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
-        for node in imports if part in LAYERS[layer] else ():
+def parts_imported_by(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "imports are absolute"
             for name in node.names:
-                if target := re.match(r"gpunb\.([a-z]\w*)", f"{node.module}.{name.name}"):
-                    assert target[1] in allowed - APART.get(part, set()) or part == "__init__", (
-                        path,
-                        node.module,
-                    )
-                    checked += 1
-    assert checked
+                package, *rest = f"{getattr(node, 'module', '')}.{name.name}".strip(".").split(".")
+                if package == "gpunb":
+                    yield rest[0] if rest and any(rest[0] in layer for layer in LAYERS) else "__init__"
+
+
+def test_every_way_to_import_is_seen():
+    source = (
+        "import gpunb, gpunb.api\ndef later():\n from gpunb import Run, sim\n from gpunb.views import chart"
+    )
+    assert list(parts_imported_by(source)) == ["__init__", "api", "__init__", "sim", "views"]
+
+
+def test_imports_run_one_way():
+    heights = {part: height for height, layer in enumerate(LAYERS) for part in layer}
+    wrong = [
+        (path.name, target)
+        for path in (ROOT / "gpunb").rglob("*.py")
+        for part in [path.relative_to(ROOT / "gpunb").parts[0].removesuffix(".py")]
+        for target in parts_imported_by(path.read_text())
+        if heights[target] > heights[part] or target in APART.get(part, ())
+    ]
+    assert wrong == []

@@ -1,9 +1,11 @@
 """Logs as people really save them, and files that are no logs."""
 
 import gzip
+import io
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from logs import DMON, PADDLE, QUERY, SNAPSHOTS, TEGRASTATS, read, read_damaged
 
@@ -39,6 +41,10 @@ def test_it_gives_the_clean_files_result(tool, way):
     assert read(WAYS[way](CLEAN[tool])).df.equals(read(CLEAN[tool]).df)
 
 
+def through_pandas(text, **options):
+    return pd.read_csv(io.StringIO(text)).to_csv(**options)
+
+
 @pytest.mark.parametrize(
     "resave",
     [
@@ -52,6 +58,10 @@ def test_it_gives_the_clean_files_result(tool, way):
         lambda text: text.replace("2025/03/14 ", "2025-03-14T"),
         lambda text: text.replace("2025/03/14", "14-Mar-2025"),
         lambda text: re.sub(r" (%|W|MiB)(?=,|\n)", "", text),
+        lambda text: through_pandas(text),
+        lambda text: through_pandas(through_pandas(text), sep=";"),
+        lambda text: through_pandas(text, sep="\t"),
+        lambda text: through_pandas(text, index=False),
         str.upper,
         str.lower,
     ],

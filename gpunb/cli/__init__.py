@@ -117,7 +117,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 as_flags(str(message).removeprefix("gpunb: "))
             )
             status: int = getattr(import_module(f"gpunb.cli.{options.module}"), options.command)(options) or 0
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
         return status
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from gpunb.formats.model import Status
-from gpunb.messages import say
+from gpunb.messages import say, write_to_stderr
 from gpunb.recording import launcher
 from gpunb.recording.request import DEFAULT_INTERVAL, make_request
 from gpunb.recording_run import Recording
@@ -37,7 +37,7 @@ def record(options: Namespace) -> int:
     # Of many ranks one speaks, or each would read all the others' logs.
     if not (request.is_directory and launcher.rank()):
         try:
-            print(f"{run}\nLog: {printable(str(run.path))}", file=sys.stderr)
+            write_to_stderr(f"{run}\nLog: {printable(str(run.path))}\n")
         except Exception as error:
             say(f"There is no summary: {reason_of(error)}")
     return code

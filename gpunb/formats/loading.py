@@ -1,7 +1,6 @@
 """Reads the files of a run to their end."""
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -17,6 +16,7 @@ from gpunb.formats.gpulog_status import is_being_recorded, peek_info, status_of
 from gpunb.formats.model import Log, Status
 from gpunb.formats.parser import Options, Sighting
 from gpunb.formats.reader import Batch, Reader
+from gpunb.messages import write_to_stderr
 from gpunb.text import counted, printable
 
 PROGRESS_AFTER_SECONDS = 2.0
@@ -49,12 +49,12 @@ class _Progress:
         if time.monotonic() >= self._due and not threading.current_thread().name.startswith(_THREADS):
             self._due = time.monotonic() + 0.5
             text = f"gpunb: reading {self._what}, {sum(self._shares) / len(self._shares):.0%}"
-            print(f"\r{text:{self._width}}", end="", file=sys.stderr, flush=True)
+            write_to_stderr(f"\r{text:{self._width}}")
             self._width = len(text)
 
     def clear(self) -> None:
         if self._width:
-            print(f"\r{'':{self._width}}\r", end="", file=sys.stderr, flush=True)
+            write_to_stderr(f"\r{'':{self._width}}\r")
 
 
 def load(files: Sequence[LogFile], options: Options, every: float | None) -> tuple[list[Part], list[str]]:

@@ -77,7 +77,7 @@ _LIKELY_ROLES = {
     "gpu.index": "index",
 }
 _DESCRIPTIVE = re.compile(
-    r"count|compute\.(?:cap|mode)|vbios\..*|(?:pci|inforom|vgpu|platform|fabric|display|driver|gom|gsp)\..*"
+    r"row\.number|count|compute\.(?:cap|mode)|vbios\..*|(?:pci|inforom|vgpu|platform|fabric|display|driver|gom|gsp)\..*"
     r"|.*\bmode\b.*|clocks\.event\.reasons\.supported|accounting\..*"
 )
 _NVIDIA_FAMILY = re.compile(

@@ -20,6 +20,8 @@ IDENTITIES = {
     "bus": re.compile(r"(?:[0-9a-f]{4}){1,2}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f]"),
     "serial": re.compile(r"(?!0+$)\d{10,16}"),
 }
+# pandas and R put these in front when they save a frame.
+_ROW_NUMBERS = re.compile(r"^(?:Unnamed: [\d.]+)?$")
 _CONSTANTS = {"fb_total", "pwr_limit", "power.limit"}
 
 
@@ -83,11 +85,12 @@ class Query:
 
 def query_in(line: str, columns: Sequence[str]) -> Query | None:
     """Return the query that `line` is the header of."""
-    if not re.match(r"[\s\"#]*[A-Za-z]", line) or not re.search(r"[A-Za-z][._][A-Za-z]|uuid|index", line):
+    if not re.match(r"[\s\"#,;]*[A-Za-z]", line) or not re.search(r"[A-Za-z][._][A-Za-z]|uuid|index", line):
         return None
     with suppress(ValueError):
         delimiter = delimited.delimiter_of(line)
-        query = Query(delimited.trimmed(delimited.split(line.lstrip("# "), delimiter)), delimiter)
+        headings = delimited.trimmed(delimited.split(line.lstrip("# "), delimiter))
+        query = Query([_ROW_NUMBERS.sub("row number", heading) for heading in headings], delimiter)
         if not query.is_nvidias() or (len(query.fields) == 1 and " " in re.sub(r" ?\[.*", "", line.strip())):
             return None
         is_home_made = not all(field.is_known for field in query.fields)

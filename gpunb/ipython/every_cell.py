@@ -15,6 +15,7 @@ class EveryCell:
         self._recording: RecordedCell | None = None
         self._open: list[tuple[Any, Any, Any]] = []
         """Each running cell's info, its span and the span's entry."""
+        self.is_loaded = True
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
 
@@ -27,15 +28,18 @@ class EveryCell:
         from gpunb.ipython.recorded_cell import RecordedCell
 
         word, *flags = line.split(None, 1) or [""]
-        if word == "on" and self._recording is None:
-            self._recording = RecordedCell(self._shell, "".join(flags))
-        elif word == "off" and self._recording:
-            recording, self._recording = self._recording, None
-            recording.finish(None)
-        elif word == "on":
-            raise UsageError("Every cell is being recorded already. End that with %gpulog off.")
-        elif word != "off":
+        if word not in ("on", "off"):
             raise UsageError("%gpulog takes on or off. To record one cell, put %%gpulog on its first line.")
+        if word == "on" and self._recording and self._recording.is_recording:
+            raise UsageError("Every cell is being recorded already. End that with %gpulog off.")
+        self._finish()
+        if word == "on":
+            self._recording = RecordedCell(self._shell, "".join(flags))
+
+    def _finish(self) -> None:
+        recording, self._recording = self._recording, None
+        if recording:
+            recording.finish(None)
 
     def _before_cell(self, info: Any) -> None:
         # A cell inside a cell, as under %%capture, is part of the outer one.
@@ -55,3 +59,6 @@ class EveryCell:
         if self._open and (result is None or result.info is self._open[-1][0]):
             _, span, entry = self._open.pop()
             span.end_outermost(entry)
+        # Only now is it clear that the cell unloaded the extension, and did not reload it.
+        if not self.is_loaded:
+            self._finish()

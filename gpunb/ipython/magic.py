@@ -144,6 +144,7 @@ def load(shell: InteractiveShell) -> None:
         shell.events.register("post_execute", magic.after_anything)
     if magic not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.append(magic)
+    magic.every_cell.is_loaded = True
 
     def gpulog(line: str, cell: str | EllipsisType) -> Any:
         return magic.run(line, cell)
@@ -154,7 +155,8 @@ def load(shell: InteractiveShell) -> None:
 
 
 def unload(shell: InteractiveShell) -> None:
-    if (magic := getattr(shell, _ATTRIBUTE, None)) in shell.input_transformers_cleanup:
+    if (magic := getattr(shell, _ATTRIBUTE, None)) and magic in shell.input_transformers_cleanup:
+        magic.every_cell.is_loaded = False
         shell.input_transformers_cleanup.remove(magic)
         for kind in ("cell", "line"):
             shell.magics_manager.magics[kind].pop("gpulog", None)

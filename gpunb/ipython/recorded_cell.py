@@ -39,6 +39,10 @@ class RecordedCell:
             self.finish(interrupt)
             raise
 
+    @property
+    def is_recording(self) -> bool:
+        return self._run.status == "recording"
+
     def _start(self) -> Recording:
         given, namespace = self._flags, self._shell.user_ns
         if given.cluster and given.cluster not in namespace:
