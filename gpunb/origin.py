@@ -35,13 +35,14 @@ class Origin:
         raise NotImplementedError
 
     def load(self, every: float | None = None) -> Contents:
+        from gpunb.analysis.unthinned import Unthinned
         from gpunb.formats.frames import assemble
-        from gpunb.formats.loading import load
+        from gpunb.formats.loading import Thinning, load
 
-        files = self.files()
+        files, period, unthinned = self.files(), self.every or every, Unthinned()
         for tries_left in (2, 1, 0):
             try:
-                parts, damage = load(files, self.options, self.every or every)
+                parts, damage = load(files, self.options, Thinning(period, unthinned.add) if period else None)
                 if not damage or not tries_left or files == self.files():
                     break
             except LogError:
@@ -51,7 +52,10 @@ class Origin:
         for note in self.notes:
             for part in parts:
                 part.log.note(note)
-        return assemble(parts, damage, self.options.zone)
+        contents = assemble(parts, damage, self.options.zone)
+        if period:
+            contents.unthinned = unthinned.by_device(contents.shifts, contents.numbers)
+        return contents
 
     def feed(self) -> Feed:
         from gpunb.views.feed import Feed

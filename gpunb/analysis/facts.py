@@ -18,11 +18,11 @@ class Facts:
     @cached_property
     def gpus(self) -> list[Series]:
         contents = self.contents
-        return list(series_in((contents.wider or contents).df, contents.intervals, contents.windows))
+        return list(series_in((contents.wider or contents).df, contents, contents.windows))
 
     @cached_property
     def hosts(self) -> dict[str, Series]:
-        return {host.worker: host for host in series_in(self.contents.host, self.contents.intervals)}
+        return {host.worker: host for host in series_in(self.contents.host, self.contents)}
 
     @cached_property
     def seen_on(self) -> set[str]:

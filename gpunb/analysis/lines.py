@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from gpunb.analysis.facts import Facts
-from gpunb.analysis.tally import IDLE_SM, Floats, is_inside, joined
+from gpunb.analysis.tally import IDLE_SM, Floats, is_inside, joined, seconds_inside
 
 # A reading of utilisation is a mean over as much as this, so the first of a stretch speak of the line before.
 DRIVER_WINDOW_SECONDS, SIMULATED_WINDOW_SECONDS = 1.0, 0.25
+_ONE_LOOK_SECONDS, _MOST_GLIMPSED = 0.17, 0.05
 WAITS = "Waits for the GPU: this is work that earlier lines queued."
 _IDENTITY = ["line", "source", "function", "waits", "loads"]
 
@@ -19,10 +20,7 @@ def line_table(facts: Facts) -> pd.DataFrame:
     contents, stretches = facts.contents, facts.contents.stretches
     seconds = stretches["end"] - stretches["start"]
     if contents.windows is not None:
-        lengths = np.diff(contents.windows)[:, 0]
-        passed = np.column_stack((np.cumsum(lengths) - lengths, np.cumsum(lengths))).ravel()
-        edges, passed = np.append(-1, contents.windows.ravel()), np.append(0, passed)
-        start, end = (np.interp(stretches[key].to_numpy(), edges, passed) for key in ("start", "end"))
+        start, end = (seconds_inside(stretches[key].to_numpy(), contents.windows) for key in ("start", "end"))
         seconds = pd.Series(np.asarray(end - start))
     stretches = stretches.assign(seconds=seconds)[seconds > 0]
     window = SIMULATED_WINDOW_SECONDS if contents.is_simulated else DRIVER_WINDOW_SECONDS
@@ -46,6 +44,14 @@ def _utilisation(facts: Facts, stretches: pd.DataFrame, window: float) -> float:
     lengths = stretches["end"] - stretches["start"]
     long = stretches[lengths > window]
     if lengths[lengths > window].sum() < lengths.sum() / 2:
+        return math.nan
+    # Where the lines in between are mostly seen by one look only, many more went unseen inside the stretches.
+    between = stretches["start"].to_numpy()[1:] - stretches["end"].to_numpy()[:-1]
+    if (
+        len(between)
+        and np.median(between) < _ONE_LOOK_SECONDS
+        and between.sum() > _MOST_GLIMPSED * lengths.sum()
+    ):
         return math.nan
     windows: Floats = joined(long["start"].to_numpy() + window, long["end"].to_numpy())
     readings = (series.column("sm")[is_inside(series.elapsed, windows)] for series in facts.own_gpus)

@@ -1,15 +1,17 @@
 """A run's frames, one device at a time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpunb.analysis.tally import Floats, Tally, Totals, WindowTotals, is_inside, longest_step
+from gpunb.analysis.tally import Floats, Tally, Totals, WindowTotals, is_inside, longest_step, seconds_inside
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gpunb.formats.contents import Contents
 
 _KEYS = ("elapsed", "gpu")
 
@@ -23,6 +25,8 @@ class Series(NamedTuple):
     longest_step: float
     windows: Floats | None = None
     """The stretches of time that count, if not all does."""
+    unthinned: Totals | None = None
+    """The totals of all samples, where the rows are fewer."""
 
     @property
     def key(self) -> tuple[str, int]:
@@ -33,7 +37,7 @@ class Series(NamedTuple):
 
     def rows(self, which: slice | NDArray[np.bool_]) -> "Series":
         columns = {name: values[which] for name, values in self.columns.items()}
-        return self._replace(elapsed=self.elapsed[which], columns=columns, windows=None)
+        return self._replace(elapsed=self.elapsed[which], columns=columns, windows=None, unthinned=None)
 
     def inside(self) -> "Series":
         return self if self.windows is None else self.rows(is_inside(self.elapsed, self.windows))
@@ -41,22 +45,23 @@ class Series(NamedTuple):
     def weights(self) -> Floats:
         """Return the seconds that each sample stands for: half the way to each neighbour, unless over a gap."""
         steps = np.diff(self.elapsed)
-        halves = np.where(steps <= self.longest_step, steps / 2, 0)
+        counted = steps if self.windows is None else np.diff(seconds_inside(self.elapsed, self.windows))
+        halves = np.where(steps <= self.longest_step, counted / 2, 0)
         return np.asarray(np.append(halves, 0) + np.append(0, halves))[: len(self.elapsed)]
 
     def tally(self) -> Totals:
         if self.windows is not None:
             return WindowTotals(self.elapsed, self.columns, self.longest_step, self.windows)
+        if self.unthinned:
+            return self.unthinned
         tally = Tally()
         if len(self.elapsed):
             tally.add(self.elapsed, self.columns, self.longest_step)
         return tally
 
 
-def series_in(
-    frame: "pd.DataFrame", intervals: Mapping[str, float | None], windows: Floats | None = None
-) -> Iterator[Series]:
-    """Split `run.df` or `run.host`. `intervals` gives each worker's, where its log states one."""
+def series_in(frame: "pd.DataFrame", contents: "Contents", windows: Floats | None = None) -> Iterator[Series]:
+    """Split the `df` or the `host` of `contents`."""
     names = [name for name in frame.select_dtypes("number").columns if name not in _KEYS]
     columns = {name: frame[name].to_numpy(np.float64) for name in names}
     elapsed = frame["elapsed"].to_numpy(np.float64)
@@ -67,5 +72,7 @@ def series_in(
     for rows in np.split(order, edges) if len(order) else ():
         worker, gpu = str(workers[codes[rows[0]]]), int(gpus[rows[0]])
         own = {name: values[rows] for name, values in columns.items()}
-        step = longest_step(intervals.get(worker), elapsed[rows])
-        yield Series(worker, gpu if "gpu" in frame else None, elapsed[rows], own, step, windows)
+        step = longest_step(contents.intervals.get(worker), elapsed[rows])
+        key = worker, gpu if "gpu" in frame else None
+        unthinned = contents.unthinned.get(key) if contents.windows is None else None
+        yield Series(*key, elapsed[rows], own, step, windows, unthinned)

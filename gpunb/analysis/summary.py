@@ -99,7 +99,7 @@ def _figures_of(series: Series, exact_peak: float | None) -> tuple[object, ...]:
     sampled = tally.peak("alloc")
     is_exact = exact_peak and not sampled > exact_peak + 0.1
     return (
-        *(tally.seconds, tally.samples, tally.mean("sm"), *_percentiles(series.inside()), tally.mean("idle")),
+        *(tally.seconds, tally.samples, tally.mean("sm"), *_percentiles(series), tally.mean("idle")),
         *(tally.peak("fb"), tally.peak("fb_total"), tally.peak("fb_total") - tally.peak("fb")),
         *(tally.mean("pwr"), tally.peak("pwr"), tally.peak("temp"), tally.joules),
         *((exact_peak, "allocator") if is_exact else (sampled, None if math.isnan(sampled) else "sampled")),
@@ -107,12 +107,15 @@ def _figures_of(series: Series, exact_peak: float | None) -> tuple[object, ...]:
 
 
 def _percentiles(series: Series) -> list[float]:
-    sm = series.column("sm")
-    order = np.argsort(sm)[: np.count_nonzero(~np.isnan(sm))]
-    if not len(order):
+    sm, weights = series.column("sm"), series.weights()
+    if not weights[~np.isnan(sm)].any():  # Lone samples count alike.
+        sm = series.inside().column("sm")
+        weights = np.ones(len(sm))
+    counted = np.flatnonzero(~np.isnan(sm) & (weights > 0))
+    if not len(counted):
         return [math.nan] * len(_PERCENTILES)
-    weights = series.weights()[order]
-    reached = np.cumsum(weights if weights.any() else np.ones(len(order)))
+    order = counted[np.argsort(sm[counted])]
+    reached = np.cumsum(weights[order])
     return [
         float(sm[order[np.searchsorted(reached, reached[-1] * percent / 100)]]) for percent in _PERCENTILES
     ]

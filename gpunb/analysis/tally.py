@@ -108,12 +108,35 @@ class Tally(Totals):
 
     def __init__(self) -> None:
         super().__init__()
-        self._first = self._last = self._latest_time = self._counter = math.nan
-        self._latest = np.full((len(_ROWS), 1), np.nan)
+        self.first = self._last = self._latest_time = self._counter = math.nan
+        self._earliest = self._latest = np.full((len(_ROWS), 1), np.nan)
 
     def add(self, elapsed: Floats, columns: Mapping[str, Floats], longest_step: float) -> None:
         values = _tallied(len(elapsed), columns)
+        if not self.samples:
+            self._earliest = values[:, :1].copy()
         self._count(values)
+        self._step_through(elapsed, values, longest_step)
+
+    def shift(self, seconds: float) -> None:
+        self.first, self._last, self._latest_time = (
+            at + seconds for at in (self.first, self._last, self._latest_time)
+        )
+
+    def extend(self, later: "Tally", longest_step: float) -> bool:
+        """Add another tally, unless it begins before this one ends."""
+        if later.first < self._last:
+            return False
+        self._step_through(np.array([later.first]), later._earliest, longest_step)
+        self._areas, self._seconds = self._areas + later._areas, self._seconds + later._seconds
+        self._sums, self._counts = self._sums + later._sums, self._counts + later._counts
+        self._peaks, self.samples = np.fmax(self._peaks, later._peaks), self.samples + later.samples
+        self._counted_joules, self._counter = self._counted_joules + later._counted_joules, later._counter
+        self._last, self._latest_time, self._latest = later._last, later._latest_time, later._latest
+        self.seconds = self._last - self.first
+        return True
+
+    def _step_through(self, elapsed: Floats, values: Floats, longest_step: float) -> None:
         areas, seconds = _steps(
             np.append(self._latest_time, elapsed), np.hstack((self._latest, values)), longest_step
         )
@@ -122,12 +145,12 @@ class Tally(Totals):
         if len(counter := values[_ROWS["energy"], ~np.isnan(values[_ROWS["energy"]])]):
             self._counted_joules += float(_rises(np.append(self._counter, counter)).sum())
             self._counter = float(counter[-1])
-        self._first, self._last = (
-            min(float(elapsed.min()), self._first),
+        self.first, self._last = (
+            min(float(elapsed.min()), self.first),
             max(float(elapsed.max()), self._last),
         )
         self._latest_time, self._latest = float(elapsed[-1]), values[:, -1:].copy()
-        self.seconds = self._last - self._first
+        self.seconds = self._last - self.first
 
 
 class WindowTotals(Totals):
@@ -162,3 +185,10 @@ def joined(starts: Floats, ends: Floats) -> Floats:
 def is_inside(times: Floats, windows: Floats) -> NDArray[np.bool_]:
     opened = np.searchsorted(windows[:, 0], times, side="right")
     return np.asarray(opened > np.searchsorted(windows[:, 1], times, side="left"))
+
+
+def seconds_inside(times: Floats, windows: Floats) -> Floats:
+    """Return how much of `windows` has passed by each of `times`."""
+    lengths = np.diff(windows)[:, 0]
+    passed = np.column_stack((np.cumsum(lengths) - lengths, np.cumsum(lengths))).ravel()
+    return np.interp(times, windows.ravel(), passed) if len(windows) else np.zeros(len(times))

@@ -1,7 +1,7 @@
 """All that a run's logs hold, and the frames that are only built when someone asks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -48,6 +48,8 @@ class Contents:
     """With `gpus`, what a narrower run is confined to: a row for each start and end."""
     wider: "Contents | None" = None
     """The same without `windows`, whose samples tell what happened at the windows' edges."""
+    unthinned: dict[tuple[str, int | None], Any] = field(default_factory=dict)
+    """Under `every=`, what the analysis has totalled of each GPU's and host's samples as they were read."""
 
     @property
     def logs(self) -> list[Log]:

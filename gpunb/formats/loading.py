@@ -3,10 +3,11 @@
 import os
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from gpunb.errors import LogError
 from gpunb.formats import limits, parquet, thinning
@@ -23,6 +24,12 @@ PROGRESS_AFTER_SECONDS = 2.0
 _ESTIMATE_AFTER_BYTES = 16 << 20
 _THREADS, _MOST_THREADS = "gpunb-read", 4
 _THIN_IT = 'Read it with every="10s", or a longer period'
+
+
+class Thinning(NamedTuple):
+    seconds: float
+    witness: Callable[[Log, Block, bool], None]
+    """Sees each block before it is thinned, and whether it is the host's."""
 
 
 @dataclass
@@ -57,7 +64,7 @@ class _Progress:
             write_to_stderr(f"\r{'':{self._width}}\r")
 
 
-def load(files: Sequence[LogFile], options: Options, every: float | None) -> tuple[list[Part], list[str]]:
+def load(files: Sequence[LogFile], options: Options, every: Thinning | None) -> tuple[list[Part], list[str]]:
     """Return the logs in `files`, and what had to be left out. Of several files, one may be unreadable."""
     parts, damage, refusals = [], [], []
     progress = _Progress(files)
@@ -92,7 +99,7 @@ def load(files: Sequence[LogFile], options: Options, every: float | None) -> tup
 
 
 def _load_file(
-    file: LogFile, options: Options, every: float | None, progress: _Progress, place: int
+    file: LogFile, options: Options, every: Thinning | None, progress: _Progress, place: int
 ) -> tuple[list[Part], list[str]]:
     parts: dict[Log, Part] = {}
     if parquet.is_parquet(file.origin):
@@ -119,30 +126,36 @@ def _load_file(
     return _finished(kept, every), reader.damage()
 
 
-def _add(parts: dict[Log, Part], batch: Batch, every: float | None) -> int:
+def _add(parts: dict[Log, Part], batch: Batch, every: Thinning | None) -> int:
     """Keep a batch, and return about how many bytes that takes."""
     part, size = parts.setdefault(batch.log, Part(batch.log)), 0
     for block, blocks in ((batch.samples, part.samples), (batch.host, part.host)):
         if block:
-            blocks.append(thinning.summed(block, every) if every else block)
+            if every:
+                every.witness(batch.log, block, blocks is part.host)
+            blocks.append(thinning.summed(block, every.seconds) if every else block)
             size += 8 * len(block.gpu) * (len(block.columns) + 4)
     # gpunb looks at the processes once a second.
     looks = (
         [entry for entry in batch.processes if isinstance(entry, str) and entry[1] == "p"] if every else []
     )
-    skipped = set(looks) - set(looks[:: max(1, int(every or 1))]) - set(looks[-1:])
+    skipped = set(looks) - set(looks[:: max(1, int(every.seconds) if every else 1)]) - set(looks[-1:])
     part.processes += (
         [entry for entry in batch.processes if entry not in skipped] if skipped else batch.processes
     )
     return size
 
 
-def _finished(parts: Iterable[Part], every: float | None) -> list[Part]:
-    for part in parts if every else ():
+def _finished(parts: Iterable[Part], every: Thinning | None) -> list[Part]:
+    if every is None:
+        return list(parts)
+    for part in parts:
         part.samples, part.host = ([thinning.finished(b)] if b else [] for b in (part.samples, part.host))
         info = part.log.info
-        info.interval = max(every or 0, info.interval) if info.interval else None
-        part.log.note(f"Each row covers {every:g} s: its memory and counters are maxima, the rest are means.")
+        info.interval = max(every.seconds, info.interval) if info.interval else None
+        part.log.note(
+            f"Each row covers {every.seconds:g} s: its memory and counters are maxima, the rest are means."
+        )
     return list(parts)
 
 

@@ -77,11 +77,12 @@ class Chart:
         chart.device_count, chart.origin_ms = len(contents.inventory), origin_ms(contents.shifts)
         limit = chart._limit(len(contents.df.columns))
         for frame in (contents.df, contents.host):
-            for series in series_in(frame, intervals):
+            for series in series_in(frame, contents):
                 trace = chart._trace(series.worker, series.gpu)
                 trace.add(series.elapsed, series.columns, intervals.get(series.worker), limit)
+                trace.totals = series.unthinned or trace.totals
         for frame in (contents.wider.df, contents.wider.host) if contents.wider else ():
-            for series in series_in(frame, intervals, contents.windows):
+            for series in series_in(frame, contents, contents.windows):
                 if (series.worker, series.gpu) in chart.traces:
                     chart.traces[series.worker, series.gpu].totals = series.tally()
         return chart

@@ -83,10 +83,11 @@ def _host_line(line: Line) -> str:
 def caption_of(chart: Chart, lines: list[Line]) -> str:
     start, end = chart.time_range()
     samples = max((line.trace.tally().samples for line in lines), default=0)
+    seconds = max([end - start, *(line.trace.tally().seconds for line in lines)])
     facts = [
         (chart.name or "")[:200],
         "" if chart.status == "unknown" else chart.status,
-        duration(end - start) + chart.assumption,
+        duration(seconds) + chart.assumption,
         counted(samples, "sample"),
         "simulated GPUs" if chart.is_simulated else "",
     ]

@@ -1,0 +1,51 @@
+"""Totals of every sample of a log that is thinned while it is read: its rows alone would hide gaps and ends."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpunb.analysis.tally import Floats, Tally, Totals, longest_step
+from gpunb.formats.blocks import Block
+from gpunb.formats.model import Log
+
+_PACE_SAMPLES = 33
+
+
+@dataclass
+class _Device:
+    tally: Tally = field(default_factory=Tally)
+    recent: Floats = field(default_factory=lambda: np.empty(0))
+    longest_step: float = 0
+
+
+class Unthinned:
+    def __init__(self) -> None:
+        self._devices: defaultdict[tuple[Log, int | None], _Device] = defaultdict(_Device)
+
+    def add(self, log: Log, block: Block, is_host: bool) -> None:
+        for gpu in np.unique(block.gpu).tolist():
+            own, device = block.rows(block.gpu == gpu), self._devices[log, None if is_host else gpu]
+            times = np.concatenate((device.recent, own.elapsed))
+            device.recent, device.longest_step = (
+                times[-_PACE_SAMPLES:].copy(),
+                longest_step(log.info.interval, times),
+            )
+            device.tally.add(own.elapsed, own.columns, device.longest_step)
+
+    def by_device(
+        self, shifts: Mapping[Log, float], numbers: Mapping[Log, Mapping[int, int]]
+    ) -> dict[tuple[str, int | None], Totals]:
+        """Join each device's logs. One that two recorders sampled at once is left to its rows."""
+        pieces: defaultdict[tuple[str, int | None], list[_Device]] = defaultdict(list)
+        for (log, gpu), device in self._devices.items():
+            if log in shifts:
+                device.tally.shift(shifts[log])
+                pieces[log.info.worker, None if gpu is None else numbers[log].get(gpu, gpu)].append(device)
+        found: dict[tuple[str, int | None], Totals] = {}
+        for key, devices in pieces.items():
+            first, *later = sorted(devices, key=lambda device: device.tally.first)
+            if all(first.tally.extend(device.tally, device.longest_step) for device in later):
+                found[key] = first.tally
+        return found
