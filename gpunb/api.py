@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import timedelta, tzinfo
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -104,6 +105,8 @@ def read(
         LogError: Nothing can be read; the message says why and what to do.
     """
     options, period = read_options(columns, interval, tz, dayfirst, gpu_count), as_seconds("every", every)
+    if _origin_named(path):
+        raise LogError(f"{path!r} is the name of a run, and not a file. Open it with gpunb.last({path!r}).")
     origin = OpenFileOrigin(_read_whole(path)) if hasattr(path, "read") else origin_at(as_path(path))
     origin.options, origin.every = options, period
     run = Run(origin)
@@ -133,6 +136,14 @@ def _read_whole(file: Any) -> LogFile:
 
 def origin_at(path: Path) -> Origin:
     return OwnOrigin(path, info.id) if (info := peek_info(path)) and info.id else PathOrigin(path)
+
+
+def _origin_named(name: object) -> Origin | None:
+    """Return the run of this name, if it is no file's."""
+    if isinstance(name, str) and not as_path(name).exists() and not is_pattern(as_path(name)):
+        with suppress(LogError):
+            return finding_runs.newest(name)
+    return None
 
 
 def last(name: str | None = None) -> Run:
@@ -188,7 +199,7 @@ def watch(
     dayfirst: bool | None = None,
     gpu_count: int | None = None,
 ) -> ChartWidget:
-    """Return the live widget over a log that something else writes; by default, the newest run in the store.
+    """Return the live widget over a log that something else writes: a path, a run's name, or else the newest run.
 
     It reads only new bytes, and follows the path through truncation and rotation until its `close()`.
     The other arguments are those of `read`.
@@ -204,11 +215,14 @@ def watch(
 
 
 def open_feed(path: PathLike | None, options: Options) -> Feed:
-    origin = finding_runs.newest_in_store() if path is None else origin_at(where := as_path(path))
-    if path is not None and not where.is_dir() and not is_pattern(where):
-        existing_files_at(where)
+    origin, is_open_ended = finding_runs.newest_in_store() if path is None else _origin_named(path), False
+    if origin is None:
+        origin = origin_at(where := as_path(path))
+        if not where.is_dir() and not is_pattern(where):
+            existing_files_at(where)
+        is_open_ended = isinstance(origin, PathOrigin)
     origin.options = options
     feed = origin.feed()
-    feed.is_open_ended = path is not None and isinstance(origin, PathOrigin)
+    feed.is_open_ended = is_open_ended
     feed.raise_if_unreadable()
     return feed

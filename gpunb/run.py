@@ -161,21 +161,19 @@ class Run:
 
     def report(self, path: PathLike, code: bool = True) -> Path:
         """Write one HTML file that works offline. With `code=False` it holds no source lines."""
-        from gpunb.formats.saving import replacing
+        from gpunb.formats.saving import save_page
         from gpunb.views.report import report_html
 
         page = report_html(self._contents if code else self._contents.without_code())
-        with replacing(target := self._target(path)) as draft:
-            draft.write_text(page, "utf-8", errors="replace")
+        save_page(page, target := self._target(path))
         return target
 
     def plot(self, measurement: str | None = None) -> figure:
-        """Return a Bokeh figure of one measurement, by default utilisation."""
+        """Return a Bokeh figure of one measurement, by default utilisation, for `bokeh.io.show`."""
         from gpunb.views.chart import Chart
         from gpunb.views.figure import figure_of
 
-        chart = Chart.of(self._contents, most_points=4000)
-        return figure_of(chart, chart.checked([] if measurement is None else [measurement])[0])
+        return figure_of(Chart.of(self._contents, most_points=4000), measurement_names(measurement))
 
     def widget(self, measurement: str | Iterable[str] | None = None) -> ChartWidget:
         """Return the plot with its selector, which is live while the run is recorded."""

@@ -1,12 +1,14 @@
 """What a run cost, how runs compare, and the report."""
 
+import os
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from lab import chromium
 from logs import DMON, read
-from made_runs import START, T, during, made_run, neighbour
+from made_runs import START, T, during, made_run, made_text, neighbour
 from support import wait_until
 
 import gpunb
@@ -132,3 +134,40 @@ def test_a_report_works_offline_zooms_to_a_span_and_keeps_names_as_text():
 
         assert page.locator(".gpunb-span").text_content() == NASTY
         assert (page.title()[:9], page.locator("img[src=x]").count(), errors) == ("</script>", 0, [])
+
+
+def test_a_spans_percentiles_weigh_its_edges_as_its_mean_does():
+    span = ("span", {"id": "1", "name": "short", "start": START + 99_100, "end": START + 101_000})
+    run = made_run({"sm": during(0, 100, 90, 0)}, records=[span])
+    row = run.summary(by="span").iloc[0]
+    assert (row.sm_p5, row.idle_pct < 95, row.sm_p95 > 80) == (0, True, True)
+
+
+@pytest.mark.parametrize("every", ["7s", "60s", "1h"])
+@pytest.mark.parametrize("energy", [None, 350 * T])
+def test_thinning_changes_no_total(every, energy):
+    text = made_text(
+        {"sm": np.where(T % 10 < 4, 0, 90), "energy": energy}, {}, times=np.where(T < 300, T, T + 200)
+    )
+    whole, thinned = read(text), read(text, every=every)
+    exact = [name for name in whole.summary().select_dtypes("number") if not name.startswith("sm_p")]
+
+    assert len(thinned.df) < len(whole.df) / 5
+    assert thinned.summary()[exact].to_numpy() == pytest.approx(whole.summary()[exact].to_numpy())
+    pd.testing.assert_frame_equal(thinned.select(gpu=1).energy(), whole.select(gpu=1).energy())
+    assert str(thinned).splitlines()[:5] == str(whole).splitlines()[:5]
+
+
+def test_thinning_changes_no_total_of_a_rotated_log(simulated):
+    with gpunb.record(path="a.gpulog", interval=0.02, max_bytes=4000) as run:
+        gpunb.sim.compute(0.5)
+    columns = ["seconds", "samples", "sm_mean", "joules"]
+    thinned = gpunb.read("a.gpulog", every="1s").summary()[columns]
+    assert len(os.listdir()) > 4
+    assert thinned.to_numpy() == pytest.approx(run.summary()[columns].to_numpy())
+
+
+def test_a_figure_shows_one_measurement():
+    assert read(DMON).plot(["fb"]).yaxis[0].axis_label.text == "Memory used (MiB)"
+    with pytest.raises(ValueError, match=r"run\.widget"):
+        read(DMON).plot("sm,fb")

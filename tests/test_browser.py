@@ -169,3 +169,17 @@ def test_watch_follows_another_tools_log_and_comes_back_after_a_reload(notebook,
     book.save()
     book.open()
     wait_until(lambda: book.drawn(1) == [[[11, 22]]])
+
+
+def test_a_plot_whose_kernel_is_gone_stops_saying_that_it_records(notebook):
+    book = notebook("%%gpulog\nwork_until('kill-now'); os.kill(os.getpid(), 9)")
+    wait_until(lambda: points(book), 60)
+    state = book.cell(1).locator(".gpunb-state")
+    assert state.inner_text().startswith("recording")
+
+    (book.server.folder / "kill-now").touch()
+    age = "root => { root.store.heardAt -= 20000 }"
+    wait_until(
+        lambda: book.cell(1).locator(".gpunb-chart").evaluate(age) or "no new samples" in state.inner_text()
+    )
+    assert "gpunb.last() says why" in book.cell(1).inner_text()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from logs import DMON, QUERY
-from support import wait_until
+from support import output_of, wait_until
 
 import gpunb
 
@@ -137,3 +137,33 @@ def test_every_takes_a_bare_number_of_seconds():
     Path("a.log").write_text(DMON)
     bare, with_unit = (command("summary", "a.log", "--json", "--every", period) for period in ("10", "10s"))
     assert (bare.returncode, bare.stdout) == (0, with_unit.stdout)
+
+
+@pytest.mark.parametrize(
+    ("action", "target"), [("report", "b.log"), ("export", "b.csv"), ("export", "b.gpulog")]
+)
+def test_a_second_log_on_the_line_is_not_taken_for_the_output(simulated, action, target):
+    for name, text in {"a.log": DMON, "b.log": DMON, "b.csv": QUERY}.items():
+        Path(name).write_text(text)
+    gpunb.start(path="b.gpulog").stop()
+    before, done = Path(target).read_bytes(), command(action, "a.log", target)
+    assert (done.returncode, "left alone" in done.stderr, Path(target).read_bytes()) == (1, True, before)
+
+
+@pytest.mark.parametrize("target", ["out.html", "out", "out.csv", "out.gpulog"])
+def test_an_earlier_output_is_replaced(target):
+    Path("a.csv").write_text(QUERY)
+    write = gpunb.read("a.csv").save if target.endswith(("csv", "gpulog")) else gpunb.read("a.csv").report
+    assert write(target).stat().st_ino != write(target).stat().st_ino
+
+
+def test_watch_takes_a_name_and_read_points_to_last(simulated):
+    gpunb.start("bs32").stop()
+    assert "bs32 · finished" in command("watch", "bs32").stdout
+    with pytest.raises(gpunb.LogError, match=r"gpunb\.last\('bs32'\)"):
+        gpunb.read("bs32")
+
+
+def test_the_doctor_finds_the_front_end_without_jupyter():
+    code = "import sys; sys.modules['jupyter_core'] = None; from gpunb.cli import main; main(['doctor'])"
+    assert "yes  anywidget" in output_of(code)

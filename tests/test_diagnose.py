@@ -145,3 +145,10 @@ def test_empty_rows_are_a_gap_for_a_lost_gpu_and_not_in_another_tools_log():
     )
     assert "gaps" in [finding.kind for finding in made_run({}, lost).diagnose()]
     assert read("# gpu  sm  mem\n0 0 0\n" + "0 - -\n" * 60).diagnose() == []
+
+
+def test_missing_readings_are_no_part_of_the_throttled_share():
+    (finding,) = made_run(
+        {"throttle": during(0, 300, 0x40, np.nan), "sm": during(0, 300, 95, np.nan)}
+    ).diagnose()
+    assert "for 100% of the busy time" in finding.evidence

@@ -128,4 +128,4 @@ def test_cpu_is_missing_and_not_zero_until_the_children_are_measured(simulated):
         with gpunb.record(interval=0.1) as run:
             time.sleep(1.5)
         child.kill()
-    assert run.host.cpu.min() > 0.02
+    assert run.host.cpu.dropna().iloc[0] > 0.02

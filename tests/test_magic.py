@@ -105,6 +105,10 @@ def test_flags_reach_the_run_and_variables_are_filled_in(kernel):
         ("--source cuda", "auto, nvml"),
         ("--display svg", "live, picture, none"),
         ("-o 2fast", "name of a variable"),
+        ("-i 0 1", "-i 0,1"),
+        ("-m sm, fb", "-m sm,fb"),
+        ("on", "with one %"),
+        ("--help", "%%gpulog? explains"),
         ("'unclosed", "closing quotation"),
     ],
 )

@@ -8,6 +8,7 @@ import threading
 import time
 
 import pytest
+from made_runs import START, made_run
 from support import output_of, wait_until
 
 import gpunb
@@ -166,3 +167,10 @@ def test_a_name_means_its_newest_run_even_if_a_command_recorded_it():
     gpunb.start("same", gpus=0).stop()
     output_of("import gpunb; gpunb.start('same', gpus=1).stop()")
     assert (gpunb.last("same").devices.gpu[0], gpunb.last().devices.gpu[0]) == (1, 0)
+
+
+@pytest.mark.parametrize(("other_ms", "has_sm"), [(100, False), (500, True)])
+def test_a_line_has_no_utilisation_where_shorter_ones_must_have_gone_unseen(other_ms, has_sm):
+    records = [("line", {"id": line, "line": line}) for line in (1, 2)]
+    records += [("lines", {"time": START, "stretches": [[1, 1400], [2, other_ms]] * 200})]
+    assert made_run({}, records=records).lines().sm.notna().tolist() == [has_sm, False]

@@ -134,6 +134,9 @@ def as_flags(message: str) -> str:
     """Name an argument of the Python interface by its flag."""
     message = message.replace("dayfirst=True or dayfirst=False", "--dayfirst or --no-dayfirst")
     message = re.sub(r"gpunb\.read\(path, columns=(\S+)\)", r"--columns \1", message)
+    message = message.replace("gpunb.runs()", "`gpunb runs`").replace(
+        "open a log with gpunb.read", "name a log"
+    )
     names = "columns|interval|tz|every|gpu_count|max_bytes|backups"
     return re.sub(
         rf"\b({names})=(\")?",

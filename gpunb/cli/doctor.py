@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +72,11 @@ def _devices(seen: dict[str, Any]) -> Iterator[str]:
 def _extension_version(name: str) -> str | None:
     try:
         from jupyter_core.paths import jupyter_path
+
+        folders = jupyter_path("labextensions")
     except ImportError:
-        return None
-    for folder in jupyter_path("labextensions"):
+        folders = [os.path.join(sys.prefix, "share", "jupyter", "labextensions")]
+    for folder in folders:
         if (about := Path(folder, name, "package.json")).is_file():
             return str(json.loads(about.read_text("utf-8")).get("version"))
     return None
@@ -81,6 +84,8 @@ def _extension_version(name: str) -> str | None:
 
 def _front_end() -> Iterator[str]:
     yield from ("", "The widget's front end, as far as this Python's environment shows")
+    if not find_spec("jupyter_server"):
+        yield "  no   Jupyter server: if yours does not run in another environment, run pip install jupyterlab."
     for package, extension in _FRONT_ENDS.items():
         try:
             pinned = f"{package}=={metadata.version(package)}"

@@ -18,11 +18,13 @@ import pandas as pd
 from gpunb.errors import LogError
 from gpunb.formats import parquet
 from gpunb.formats.contents import Contents
-from gpunb.formats.export_csv import KEYS, SIMULATED, as_text_cell
+from gpunb.formats.export_csv import KEYS, SIMULATED, ExportParser, as_text_cell
 from gpunb.formats.gpulog_status import is_being_recorded, peek_info
 from gpunb.formats.gpulog_writer import SUFFIX, opening_lines, record_line, unit_word
 from gpunb.formats.loading import Part
 from gpunb.formats.model import Log, RunInfo
+from gpunb.formats.parser import Context
+from gpunb.formats.query_header import query_in
 from gpunb.measurements import describe
 from gpunb.text import listed, printable, reason_of
 
@@ -38,12 +40,39 @@ def save(contents: Contents, path: Path) -> None:
         )
     if (info := peek_info(path)) and is_being_recorded(path, info):
         raise LogError(f"{path} is still being recorded. Choose another path.")
+    if (info and info.sampler_pid is not None) or _is_a_query(path):
+        raise LogError(f"{path} is the log of another run, so it is left alone. Choose another path.")
     with replacing(path) as draft:
         if suffix == ".parquet":
             parquet.write(contents.df, [_merged(contents, worker) for worker in contents.workers], draft)
         else:
             with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
                 (_write_csv if suffix == ".csv" else _write_gpulog)(contents, file)
+
+
+def save_page(page: str, path: Path) -> None:
+    is_page = path.suffix.lower() in (".html", ".htm") or _first_line_of(path).lower().startswith(
+        "<!doctype html"
+    )
+    if not is_page and path.is_file() and path.stat().st_size:
+        raise LogError(
+            f"{path} exists and is not a report, so it is left alone. Choose a name that ends in .html."
+        )
+    with replacing(path) as draft:
+        draft.write_text(page, "utf-8", errors="replace")
+
+
+def _is_a_query(path: Path) -> bool:
+    line = _first_line_of(path)
+    return not ExportParser.recognises(line, Context()) and query_in(line, ()) is not None
+
+
+def _first_line_of(path: Path) -> str:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                return file.readline(4096).strip()
+    return ""
 
 
 @contextmanager

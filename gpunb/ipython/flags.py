@@ -3,6 +3,7 @@
 import argparse
 import keyword
 import os
+import re
 import shlex
 from itertools import takewhile
 from typing import NoReturn
@@ -21,7 +22,9 @@ DISPLAYS = ("live", "picture", "none")
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         flags = listed("/".join(action.option_strings) for action in self._actions if action.option_strings)
-        raise UsageError(printable(f"{self.prog}: {message}. The flags are: {flags}."))
+        raise UsageError(
+            printable(f"{self.prog}: {message}. The flags are: {flags}. %%gpulog? explains them.")
+        )
 
 
 def parser() -> argparse.ArgumentParser:
@@ -85,6 +88,7 @@ def parse(line: str) -> argparse.Namespace:
     except ValueError as error:
         raise UsageError(f"%%gpulog: {str(error).lower()}.") from None
     flags = parser().parse_args(arguments)
+    _check_name(flags.name, arguments)
     flags.measurement = measurement_names(flags.measurement)
     flags.display = flags.display or os.environ.get("GPUNB_DISPLAY") or DISPLAYS[0]
     for name in flags.measurement:
@@ -95,3 +99,18 @@ def parse(line: str) -> argparse.Namespace:
     if flags.output is not None and (not flags.output.isidentifier() or keyword.iskeyword(flags.output)):
         raise UsageError(f"-o takes the name of a variable, such as run, not {flags.output!r}.")
     return flags
+
+
+def _check_name(name: str | None, words: list[str]) -> None:
+    """Refuse the slips that would otherwise pass for a run's name."""
+    if words in (["on"], ["off"]):
+        raise UsageError(f"To record every cell or to end that, write %gpulog {name}, with one %.")
+    for flag, value, following in zip(words, words[1:], words[2:], strict=False):
+        is_index = flag in ("-i", "--gpus") and re.fullmatch(r"[0-7]", following)
+        is_list = flag in ("-i", "--gpus", "-m", "--measurement") and value.endswith(",")
+        if following == name and (is_index or is_list):
+            raise UsageError(
+                printable(
+                    f"Write a list without spaces, as in {flag} {value.rstrip(',')},{name}; or the name first."
+                )
+            )

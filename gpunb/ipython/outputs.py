@@ -112,7 +112,9 @@ class LiveOutput(_NotebookOutput):
         self._final: dict[str, Any] = {}
         self._widget = ChartWidget(self._feed, names, is_replaced_at_end=True)
         self._chart_display.display(self._widget)
-        self._begin(" · No plot? Use --display picture, or gpunb.watch() in another notebook.")
+        self._begin(
+            " · No plot? Use --display picture, or gpunb.watch() in another notebook. Kernel died? See gpunb.last()."
+        )
 
     def finish(self) -> None:
         # The final output leaves the widget's mimetype out, or a new kernel would show "model not found".

@@ -93,10 +93,14 @@ class HostMeter:
     def close(self) -> None:
         self._tree.root.close()
 
-    def slow_job(self) -> None:
+    def slow_job(self, wait: Callable[[float], bool]) -> None:
+        """`wait` returns True if the run has ended meanwhile."""
         with suppress(psutil.NoSuchProcess):
-            if self._walks:
-                self._tree.walk()
+            if not self._walks:
+                self._tree.weigh()
+                if wait(_RATE_SECONDS):  # The first rate of CPU time needs a second look, as early as can be.
+                    return
+            self._tree.walk()
             self._walks += 1
             if self._walks % 10 == 0:
                 self._limits["cpu_limit"] = limits.cpu_limit(self._pid)
@@ -119,7 +123,7 @@ class HostMeter:
             if memory := self._tree.memory_bytes():  # A process that has just died reads 0.
                 values["ram"] = memory / MIB
                 self._recent_ram.append(values["ram"])
-        if "cpu" in values and self._tree.others_cores is None and self._tree.has_others:
+        if "cpu" in values and self._tree.others_cores is None:
             del values["cpu"]  # The children's part is not known yet.
         elif "cpu" in values:
             values["cpu"] = min(values["cpu"] + (self._tree.others_cores or 0), _CORES)

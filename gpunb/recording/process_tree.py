@@ -38,11 +38,7 @@ class ProcessTree:
         self._weigh_at = 0.0
         self.others_cores: float | None = None
         self.walk()
-        self._is_unknown = self.has_others
-
-    @property
-    def has_others(self) -> bool:
-        return bool(self._members)
+        self._is_unknown = bool(self._members)
 
     def memory_bytes(self) -> int | None:
         own = self.root.rss()

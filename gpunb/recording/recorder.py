@@ -252,7 +252,7 @@ class Recorder:
         self._journal.rescue_if_deleted()
         self._claim()
         if self._samples_host:
-            self._host.slow_job()
+            self._host.slow_job(self._stopping.wait)
 
     def _list_processes(self) -> None:
         with self._listing:

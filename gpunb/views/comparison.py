@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpunb.analysis.facts import Facts
 from gpunb.analysis.summary import across_gpus
+from gpunb.arguments import measurement_names
 from gpunb.formats.contents import Contents
 from gpunb.text import printable
 from gpunb.views import still
@@ -72,8 +73,7 @@ class Comparison:
         """Return a Bokeh figure of one measurement, with a colour a run."""
         from gpunb.views.figure import figure_of
 
-        chart = self._chart(4000)
-        return figure_of(chart, chart.checked([] if measurement is None else [measurement])[0])
+        return figure_of(self._chart(4000), measurement_names(measurement))
 
     def _cells(self) -> pd.DataFrame:
         def cell(row: Any, name: str) -> str:

@@ -1,5 +1,6 @@
 """One measurement as a Bokeh figure of the user's own, to show, restyle or embed."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,12 @@ from gpunb.views.chart import COLOURS, Chart, value_range
 _LEGEND_LINES = 16
 
 
-def figure_of(chart: Chart, name: str) -> plotting.figure:
+def figure_of(chart: Chart, names: Sequence[str]) -> plotting.figure:
+    name, *more = chart.checked(names)
+    if more:
+        raise ValueError(
+            "A figure shows one measurement. Make one for each, or stack them with run.widget()."
+        )
     measurement, lines = chart.describe(name), chart.lines_of(name)
     low, high, ceilings = value_range(measurement, lines)
     title = [chart.name or "", "simulated GPUs" if chart.is_simulated else "", "" if lines else "no readings"]

@@ -40,6 +40,7 @@ def spec_of(chart: Chart, names: Sequence[str]) -> Message:
         "name": chart.name,
         "status": chart.status,
         "is_simulated": chart.is_simulated,
+        "interval": max((log.info.interval or 0 for log in chart.logs), default=0),
         "assumption": chart.assumption,
         "warnings": chart.warnings[:_MOST_WARNINGS],
         "origin": chart.origin_ms,

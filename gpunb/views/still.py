@@ -83,7 +83,7 @@ def table_html(table: Table) -> str:
         for line, (label, *cells) in table.rows:
             parts.append('<tr style="opacity:.6">' if line.is_muted else "<tr>")
             swatch = f'<span style="color:{line.colour}">■</span>'
-            parts.append(f'<th style="text-align:left">{swatch} {text_html(label)}</th>')
+            parts.append(f'<th style="text-align:left;white-space:nowrap">{swatch} {text_html(label)}</th>')
             parts += [*(f"<td>{text_html(cell)}</td>" for cell in cells), "</tr>"]
         parts.append("</tbody></table>")
     parts += [f'<p style="{_QUIET}">{text_html(text)}</p>' for text in table.footnotes]

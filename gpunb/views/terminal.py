@@ -24,7 +24,8 @@ def screen_of(chart: Chart, name: str, width: int, height: int) -> str:
     lines, measurement = chart.lines(), chart.describe(name)
     label_width = min(30, max((len(printable(line.label)) for line in lines), default=0))
     highest = (float(np.nanmax(line.trace.column(name), initial=0)) for line in chart.lines_of(name))
-    top = 100 if measurement.unit == "%" else max(highest, default=0) or 1
+    # Against its own noise alone, an idle machine would fill the bars.
+    top = 100 if measurement.unit == "%" else max([1, *highest])
     rows = [f"{printable(line.label)[-label_width:]:{label_width}} {_readings(line)}" for line in lines]
     room = width - max(map(len, rows), default=0) - 2
     rows = [
@@ -34,7 +35,9 @@ def screen_of(chart: Chart, name: str, width: int, height: int) -> str:
     warnings = list(map(printable, chart.warnings[:3]))
     if len(rows) > (fit := max(2, height - 3 - len(warnings))):
         rows[fit - 1 :] = [f"and {len(rows) - fit + 1} more"]
-    heading = printable(f"{caption_of(chart, lines)} · bars: {measurement.title}, up to {top:,.0f}")
+    heading = printable(
+        f"{caption_of(chart, lines)} · bars: {measurement.title}, up to {top:,.{0 if top >= 10 else 2}f}"
+    )
     return "\n".join(
         row[:width].rstrip() for row in (heading, *(rows or ["Waiting for samples."]), *warnings)
     )

@@ -28,14 +28,16 @@ def _throttling(case: Case, series: Series) -> tuple[float, list[str]] | None:
     # The driver's own word holds at any load; a low clock alone may be the GPU saving power.
     has_bits = not np.isnan(series.column("throttle")).all()
     busy = series.rows(~(series.column("sm") <= case.limits["idle_sm"])) if has_bits else case.busy(series)
+    witness = next((name for name in ("throttle", "tviol") if not np.isnan(busy.column(name)).all()), "pclk")
+    busy = busy.rows(~np.isnan(busy.column(witness)))
     if len(busy.elapsed) < max(1, case.limits["min_samples"]):
         return None
     bits, violations, clock = (busy.column(name) for name in ("throttle", "tviol", "pclk"))
-    if not np.isnan(bits).all():
-        whole = np.nan_to_num(bits).astype(np.int64)
+    if witness == "throttle":
+        whole = bits.astype(np.int64)
         is_held = whole & sum(_FAULT_BITS) > 0
         reasons = [THROTTLE_REASONS[bit] for bit in _FAULT_BITS if (whole & bit).any()]
-    elif not np.isnan(violations).all():
+    elif witness == "tviol":
         is_held, reasons = violations > 0, ["heat"]
     else:
         is_slow = 100 * clock < case.limits["slow_clock_pct"] * peak_of(clock)

@@ -87,11 +87,11 @@ def pressure(case: Case) -> Iterator[Finding]:
             )
         ]
         if full:
-            fullness = spread((math.floor(peak_of(gpu.column("fb_pct"))) for gpu in full), "%")
+            fullness = max(peak_of(gpu.column("fb_pct")) for gpu in full)
             yield Finding(
                 "memory-pressure",
                 [gpu.key for gpu in full],
-                f"The memory of {case.names(full)} was up to {fullness} full{case.scope(full)}.",
+                f"The memory of {case.names(full)} was up to {fullness:.1f}% full{case.scope(full)}.",
                 f"A longer input may not fit. {_LESS_MEMORY} Ignore this if the framework preallocates.",
             )
         for host in case.facts.hosts.values():
@@ -138,14 +138,14 @@ def growth(case: Case) -> Iterator[Finding]:
     if growing:
         gpus = [gpu for gpu, _ in growing]
         soonest = min(
-            (left / (rise / seconds) for _, (rise, seconds, left) in growing if left > 0), default=None
+            (left / (rise / seconds) for _, (rise, seconds, left) in growing if left > 0), default=0
         )
         yield Finding(
             "memory-growth",
             [gpu.key for gpu in gpus],
             f"The memory of {case.names(gpus)} grew steadily to the end, by "
             f"{spread((60 * rise / seconds for _, (rise, seconds, _) in growing), ' MiB')} a minute{case.scope(gpus)}."
-            + (f" At that rate it would be full in another {duration(soonest)}." if soonest else ""),
+            + (f" At that rate it would be full in another {duration(soonest)}." if soonest >= 1 else ""),
             "Look for tensors that are kept across steps, such as a loss that is summed or listed without .item().",
         )
 

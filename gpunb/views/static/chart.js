@@ -1,6 +1,7 @@
 // The chart's element. In a widget it shows a placeholder, and in a final output a picture, until there is data.
 
 const SILENCE_MS = 3000;
+const STALE_SECONDS = 15;
 const MOST_PANELS = 6;
 const TOOLBAR_WIDTH = 30;
 const SECOND_CHOICES = ["sm", "fb", "pwr", "cpu", "temp", "ram"];
@@ -49,6 +50,7 @@ class ChartElement extends HTMLElement {
     const { store } = this;
     if (!store.spec) return;
     if (JSON.stringify(themeOf(this)) !== JSON.stringify(this.theme)) this.#refresh();
+    if (this.stack && store.spec.status === "recording") this.#updateHeader();
     const isWaiting =
       store.spec.status === "recording" || (store.spec.is_replaced_at_end && "live" in this.dataset);
     if (
@@ -126,15 +128,19 @@ class ChartElement extends HTMLElement {
     setText(this.heading, spec.name ?? "");
     // Under a final output the table's caption says this.
     const isToldBelow = "final" in this.dataset;
+    const silence = (performance.now() - this.store.heardAt) / 1000;
+    const isStale = spec.status === "recording" && silence > STALE_SECONDS + 3 * spec.interval;
+    const status = isStale ? "no new samples" : spec.status;
+    const advice = "The kernel is too busy to send them, or it is gone. If it died, gpunb.last() says why.";
     setText(
       this.state,
       isToldBelow
         ? ""
-        : [spec.status !== "unknown" && spec.status, elapsedText(extent[1] - extent[0])]
+        : [status !== "unknown" && status, elapsedText(extent[1] - extent[0])]
             .filter(Boolean)
             .join(" · "),
     );
-    this.state.dataset.status = spec.status;
+    this.state.dataset.status = status;
     const workers = spec.has_workers ? [...new Set(spec.lines.map((line) => line.worker))] : [];
     if (workers.length > 1 && !this.workers.parentNode) this.add.before(this.workers);
     if (spec.spans.length && !this.spans.menu.parentNode) this.add.before(this.spans.menu);
@@ -148,7 +154,7 @@ class ChartElement extends HTMLElement {
     this.badge.hidden = !spec.is_simulated;
     this.whole.hidden = !zoom;
     this.add.hidden = panels.length >= MOST_PANELS;
-    setText(this.warnings, isToldBelow ? "" : spec.warnings.join("\n"));
+    setText(this.warnings, isToldBelow ? "" : [...spec.warnings, ...(isStale ? [advice] : [])].join("\n"));
   }
 }
 

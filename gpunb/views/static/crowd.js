@@ -1,6 +1,11 @@
 // Too many GPUs for a line each: a heatmap of their means, and the spread across them.
 
 const { ndarray } = Bokeh.require("core/util/ndarray");
+const LABEL_PIXELS = 15;
+
+function heatHeight(rows) {
+  return Math.max(220, Math.min(2 * rows, 1024));
+}
 
 class Crowd {
   #drawn = null;
@@ -68,10 +73,13 @@ class Crowd {
     this.mapper.setv({ low: 0, high: this.high });
     this.spreadPlot.setValueAxis(-0.02 * this.high, 1.06 * this.high, "Range and median");
 
-    const starts = rows
-      .map(({ line }, place) => [rows.length - place - 0.5, line.worker])
-      .filter(([, worker], place) => worker !== rows[place - 1]?.line.worker);
-    const labels = starts.filter((_, place) => place % Math.ceil(starts.length / 16) === 0);
+    const workers = rows.map(({ line }) => line.worker);
+    const middles = [...new Set(workers)].map((worker) => [
+      rows.length - (workers.indexOf(worker) + workers.lastIndexOf(worker) + 1) / 2,
+      worker,
+    ]);
+    const step = Math.ceil((LABEL_PIXELS * middles.length) / heatHeight(rows.length));
+    const labels = middles.filter((_, place) => place % step === 0);
     this.heatPlot.setValueAxis(
       0,
       rows.length,

@@ -68,7 +68,7 @@ class Panel {
     const { store, measurement } = this;
     this.crowd ??= new Crowd(store, this.plot, new Plot(this.spreadHost, store));
     this.crowd.spreadPlot.setTheme(theme);
-    this.plot.setTimeAxis(time.range, time.labels, "", Math.max(220, Math.min(lines.length, 1024)));
+    this.plot.setTimeAxis(time.range, time.labels, "", heatHeight(lines.length));
     this.crowd.spreadPlot.setTimeAxis(time.range, time.labels, time.title, 110);
     const high = this.crowd.draw(measurement, lines);
     const scale = element("span", "scale");
@@ -109,7 +109,11 @@ class Panel {
       const trace = store.traces.get(id);
       const pace = trace.x.at(-1) - (trace.x.at(-3) ?? start);
       const isStale = end - trace.x.at(-1) > Math.max(5, 3 * pace);
-      setText(value, valueText(isStale ? NaN : trace.current(this.measurement.name), this.measurement));
+      let current = trace.current(this.measurement.name);
+      // The last sample is taken when the process is gone already.
+      if (store.spec.status === "died" && Number.isNaN(current))
+        current = trace.column(this.measurement.name).at(-2) ?? NaN;
+      setText(value, valueText(isStale ? NaN : current, this.measurement));
       value.parentNode.ariaPressed = !store.hidden.has(id);
     }
   }
