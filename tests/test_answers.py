@@ -12,6 +12,7 @@ from made_runs import START, T, during, made_run, made_text, neighbour
 from support import wait_until
 
 import gpunb
+from gpunb.views.chart import Chart
 
 NASTY = "</script><img src=x onerror=document.title=1>\n$a$"
 
@@ -171,3 +172,8 @@ def test_a_figure_shows_one_measurement():
     assert read(DMON).plot(["fb"]).yaxis[0].axis_label.text == "Memory used (MiB)"
     with pytest.raises(ValueError, match=r"run\.widget"):
         read(DMON).plot("sm,fb")
+
+
+def test_a_run_that_died_shows_the_memory_that_it_last_held():
+    run = made_run({}, host={"ram": during(0, 598, 3000 + T, np.nan)}, end={"status": "died"})
+    assert Chart.of(run._contents).traces["node", None].latest["ram"] == 3597

@@ -81,6 +81,9 @@ class Chart:
                 trace = chart._trace(series.worker, series.gpu)
                 trace.add(series.elapsed, series.columns, intervals.get(series.worker), limit)
                 trace.totals = series.unthinned or trace.totals
+                if series.gpu is None and chart.status == "died":  # By the last samples, the process is gone.
+                    for name in trace.names:
+                        trace.latest[name] = float(series.columns[name][~np.isnan(series.columns[name])][-1])
         for frame in (contents.wider.df, contents.wider.host) if contents.wider else ():
             for series in series_in(frame, contents, contents.windows):
                 if (series.worker, series.gpu) in chart.traces:

@@ -131,7 +131,7 @@ class ChartElement extends HTMLElement {
     const silence = (performance.now() - this.store.heardAt) / 1000;
     const isStale = spec.status === "recording" && silence > STALE_SECONDS + 3 * spec.interval;
     const status = isStale ? "no new samples" : spec.status;
-    const advice = "The kernel is too busy to send them, or it is gone. If it died, gpunb.last() says why.";
+    const advice = "Samples have stopped arriving. If the kernel died, gpunb.last() says why.";
     setText(
       this.state,
       isToldBelow

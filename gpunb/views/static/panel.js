@@ -109,11 +109,7 @@ class Panel {
       const trace = store.traces.get(id);
       const pace = trace.x.at(-1) - (trace.x.at(-3) ?? start);
       const isStale = end - trace.x.at(-1) > Math.max(5, 3 * pace);
-      let current = trace.current(this.measurement.name);
-      // The last sample is taken when the process is gone already.
-      if (store.spec.status === "died" && Number.isNaN(current))
-        current = trace.column(this.measurement.name).at(-2) ?? NaN;
-      setText(value, valueText(isStale ? NaN : current, this.measurement));
+      setText(value, valueText(isStale ? NaN : trace.current(this.measurement.name), this.measurement));
       value.parentNode.ariaPressed = !store.hidden.has(id);
     }
   }
