@@ -1,5 +1,6 @@
 """The process tree's figures, on real processes."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 from support import wait_until
 
 import gpunb
-from gpunb.recording import process_files, process_tree
+from gpunb.recording import process_files, process_tree, traffic
 
 MIB = 2**20
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -129,3 +130,33 @@ def test_cpu_is_missing_and_not_zero_until_the_children_are_measured(simulated):
             time.sleep(1.5)
         child.kill()
     assert run.host.cpu.dropna().iloc[0] > 0.02
+
+
+def test_traffic_from_linuxs_files_lies_between_two_of_psutils_counts(monkeypatch):
+    def counted(read_file):
+        monkeypatch.setattr(traffic, "read_file", read_file)
+        found = meter.of_network()
+        with contextlib.suppress(OSError):  # A container may see no disk.
+            found |= meter.of_disks()
+        return found
+
+    def unreadable(path):
+        raise PermissionError(path)
+
+    meter = traffic.Traffic()
+    before, own, after = map(counted, (unreadable, process_files.read_file, unreadable))
+    assert own.keys() == before.keys() >= {"net_rx", "net_tx"}
+    assert [name for name in own if not before[name] <= own[name] <= after[name]] == []
+
+
+def test_stacked_disks_and_virtual_interfaces_do_not_count(tmp_path):
+    for path in (
+        "block/nvme0n1/slaves",
+        "block/md0/slaves/nvme0n1",
+        "block/loop3",
+        "net/ib0/device",
+        "net/bond0",
+    ):
+        (tmp_path / path).mkdir(parents=True)
+    assert traffic.physical_disks(tmp_path / "block") == {"nvme0n1"}
+    assert traffic.physical_interfaces(tmp_path / "net") == {"ib0"}

@@ -1,18 +1,17 @@
 """The host's figures for one run."""
 
 import os
-import re
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 from gpunb.measurements import MIB
 from gpunb.recording import limits
 from gpunb.recording.process_tree import ProcessTree
+from gpunb.recording.traffic import Traffic
 from gpunb.sources.base import Noter
 from gpunb.text import reason_of
 
@@ -20,22 +19,6 @@ from gpunb.text import reason_of
 _RATE_SECONDS = 0.19
 _TRAFFIC_SECONDS = 0.95
 _CORES = os.cpu_count() or 1
-
-
-def physical_disks(block: Path = Path("/sys/block")) -> set[str] | None:
-    """Name the disks at the bottom of the stack: partitions, RAID and LVM repeat their traffic."""
-    with suppress(OSError):
-        return {
-            disk.name
-            for disk in block.iterdir()
-            if not re.match(r"loop|z?ram", disk.name) and not any(disk.glob("slaves/*"))
-        }
-    return None
-
-
-def physical_interfaces(net: Path = Path("/sys/class/net")) -> set[str] | None:
-    """Name the network cards: bonds and bridges repeat their traffic. A container has none of its own."""
-    return {device.parent.name for device in net.glob("*/device")} or None
 
 
 class _Rates:
@@ -68,12 +51,12 @@ class HostMeter:
     def __init__(self, pid: int, note: Noter) -> None:
         self._pid = pid
         self._tree = ProcessTree(pid)
-        self._disks, self._interfaces = physical_disks(), physical_interfaces()
+        traffic = Traffic()
         self._limits = {"cpu_limit": limits.cpu_limit(pid), "ram_limit": limits.memory_limit_bytes(pid) / MIB}
         self._rates = (
             _Rates("CPU time", lambda: {"cpu": self._tree.root.cpu_seconds()}, _RATE_SECONDS, note),
-            _Rates("disk traffic", self._disk_megabytes, _TRAFFIC_SECONDS, note),
-            _Rates("network traffic", self._network_megabytes, _TRAFFIC_SECONDS, note),
+            _Rates("disk traffic", traffic.of_disks, _TRAFFIC_SECONDS, note),
+            _Rates("network traffic", traffic.of_network, _TRAFFIC_SECONDS, note),
         )
         self._walks, self._due = 0, 0.0
         self._latest: dict[str, float] = {}
@@ -128,24 +111,3 @@ class HostMeter:
         elif "cpu" in values:
             values["cpu"] = min(values["cpu"] + (self._tree.others_cores or 0), _CORES)
         return values
-
-    def _disk_megabytes(self) -> dict[str, float]:
-        counted = psutil.disk_io_counters(perdisk=True, nowrap=False)
-        disks = [disk for name, disk in counted.items() if self._disks is None or name in self._disks]
-        if not disks:
-            raise OSError("no disk is visible")
-        return {
-            "disk_read": sum(disk.read_bytes for disk in disks) / 1e6,
-            "disk_write": sum(disk.write_bytes for disk in disks) / 1e6,
-        }
-
-    def _network_megabytes(self) -> dict[str, float]:
-        cards = [
-            card
-            for name, card in psutil.net_io_counters(pernic=True, nowrap=False).items()
-            if (name in self._interfaces if self._interfaces else not re.match(r"lo\d*$|Loopback", name))
-        ]
-        return {
-            "net_rx": sum(card.bytes_recv for card in cards) / 1e6,
-            "net_tx": sum(card.bytes_sent for card in cards) / 1e6,
-        }

@@ -21,7 +21,7 @@ class Usage(NamedTuple):
     page_faults: int | None = None
 
 
-def _read(path: str) -> bytes:
+def read_file(path: str) -> bytes:
     descriptor, data = os.open(path, os.O_RDONLY), b""
     try:
         while more := os.read(descriptor, 4096):
@@ -35,7 +35,7 @@ def usage_of(pid: int) -> Usage:
     if _HAS_PROC:
         with suppress(OSError, IndexError):
             # The process's name comes first, and may hold anything.
-            words = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+            words = read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()
             own, reaped = ((int(words[at]) + int(words[at + 1])) / _TICKS_A_SECOND for at in (11, 13))
             return Usage(own, reaped, int(words[21]) * mmap.PAGESIZE, int(words[7]) + int(words[9]))
     process = psutil.Process(pid)
@@ -61,7 +61,7 @@ def _children_of(pid: int) -> list[int]:
     with suppress(OSError):
         for task in os.listdir(f"/proc/{pid}/task"):
             with suppress(OSError):
-                children += map(int, _read(f"/proc/{pid}/task/{task}/children").split())
+                children += map(int, read_file(f"/proc/{pid}/task/{task}/children").split())
     return children
 
 

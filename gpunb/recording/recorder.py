@@ -35,6 +35,7 @@ OPEN_SECONDS = 15.0
 STOP_SECONDS = 4.15
 _STALL_SECONDS = 5
 _SLOW_SECONDS = 1.0
+_EVENTS_SECONDS = 0.22
 
 
 class Recorder:
@@ -62,7 +63,7 @@ class Recorder:
         self._stop_by: float | None = None
         self._reading_since: float | None = None
         self._recent_ms: deque[int] = deque([0], maxlen=21)
-        self._rest_seconds = 0.0
+        self._rest_seconds = self._events_due = 0.0
         self._is_stuck = self.is_done = False
         self.sampled_at = time.monotonic()
         threading.Thread(target=self._run, daemon=True).start()
@@ -212,7 +213,10 @@ class Recorder:
 
     def _sample(self, is_last: bool = False) -> None:
         source = self._source
-        self._receive_events()
+        # The simulator's readings come from the events; the allocators' figures come less often than this.
+        if is_last or source.simulated or time.monotonic() >= self._events_due:
+            self._events_due = time.monotonic() + _EVENTS_SECONDS
+            self._receive_events()
         asked_ms, asked_at = self._clock.now_ms(), time.monotonic()
         self._reading_since = asked_at + (source.pace or 0)
         readings = source.read() if source.focus != set() else {}
