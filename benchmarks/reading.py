@@ -108,7 +108,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             write(path := Path(folder, name), ROWS)
             assert len(gpunb.read(path).df) == ROWS
-            own, bare = best_of(3, lambda: gpunb.read(path), lambda: split_only(path))
+            own, bare = best_of(7, lambda: gpunb.read(path), lambda: split_only(path))
             report(f"{name}, {ROWS:,} rows: read / read_csv", own / bare, target, f"{own:.2f} s")
             if "--quick" in sys.argv:
                 continue

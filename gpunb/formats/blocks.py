@@ -25,6 +25,7 @@ class Lines:
     def __init__(self, data: bytes, starts: Integers, ends: Integers, numbers: Integers) -> None:
         self.data, self.starts, self.ends, self.numbers = data, starts, ends, numbers
         self._places: dict[str, Integers] = {}
+        self.is_far_from_the_end = False
 
     def places_of(self, character: str) -> Integers:
         """Return where a character stands in all of `data`."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -47,11 +47,13 @@ class CellReader:
         lengths = cells.ends - cells.starts
         if (needed := min(_MOST_WORDS, int(lengths.max()) // 8 + 1)) > len(self._words):
             self._words = np.full((needed, 1 << _SLOT_BITS), _KEEP_BYTES[8])
+        shortest = int(lengths.min())
         at_any_byte = np.ndarray(len(cells.data) - 7, "<u8", cells.data, strides=(1,))
-        words = [
-            at_any_byte[cells.starts + skipped] & _KEEP_BYTES.take(lengths - skipped, mode="clip")
-            for skipped in range(0, 8 * len(self._words), 8)
-        ]
+        words = []
+        for skipped in range(0, 8 * len(self._words), 8):
+            words.append(at_any_byte[skipped:][cells.starts])
+            if shortest < skipped + 8:
+                words[-1] &= _KEEP_BYTES.take(lengths - skipped, mode="clip")
         mixed = words[0] * _SCRAMBLE
         for word in words[1:]:
             mixed = (mixed + word) * _SCRAMBLE
@@ -84,17 +86,26 @@ def cells_of(lines: Lines, delimiter: str, count: int) -> tuple[Integers, list[C
     """Return which lines hold `count` unquoted cells, and those cells by column."""
     first, last = int(lines.starts[0]), int(lines.ends[-1])
     marks = lines.places_of(delimiter)
+    marks = marks[slice(*np.searchsorted(marks, (first, last)))]
+    # Where the last lines lack the room to read whole words, the line parser takes them.
+    roomy = int(np.searchsorted(lines.ends, len(lines.data) - 8 * _MOST_WORDS))
+    has_quotes = lines.data.find(b'"', first, last) >= 0
+    if count > 1 and len(marks) == (count - 1) * len(lines) and not has_quotes:
+        inner = marks.reshape(-1, count - 1).T.copy()
+        if (inner[0] >= lines.starts).all() and (inner[-1] < lines.ends).all():
+            return np.arange(roomy), _between(lines, slice(roomy), inner[:, :roomy])
     before = np.searchsorted(marks, np.append(lines.starts, last))
-    is_plain = (np.diff(before) == count - 1) & (lines.ends < len(lines.data) - 8 * _MOST_WORDS)
-    if lines.data.find(b'"', first, last) >= 0:
+    is_plain = np.diff(before) == count - 1
+    is_plain[roomy:] = False
+    if has_quotes:
         is_plain &= np.diff(np.searchsorted(lines.places_of('"'), np.append(lines.starts, last))) == 0
     which = np.flatnonzero(is_plain)
-    edges = [
-        lines.starts[which] - 1,
-        *(marks.take(before[which] + n) for n in range(count - 1)),
-        lines.ends[which],
-    ]
-    return which, [Cells(lines.data, left + 1, right) for left, right in pairwise(edges)]
+    return which, _between(lines, which, (marks.take(before[which] + n) for n in range(count - 1)))
+
+
+def _between(lines: Lines, which: Integers | slice, marks: Iterable[Integers]) -> list[Cells]:
+    edges = [lines.starts[which] - 1, *marks, lines.ends[which]]
+    return [Cells(lines.data, left + 1, right) for left, right in pairwise(edges)]
 
 
 def times_like(model: str, cells: Cells) -> Floats:
@@ -104,8 +115,8 @@ def times_like(model: str, cells: Cells) -> Floats:
     match, model_match = _TIME.fullmatch(spelled), _TIME.fullmatch(model)
     if not match or not model_match or match.group(3, 5) != model_match.group(3, 5):
         return np.full(len(cells.starts), np.inf)
-    windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(cells.data, np.uint8), len(spelled))
-    characters = np.ascontiguousarray(windows[cells.starts].T)
+    at_any_byte = np.ndarray(len(cells.data) - len(spelled) + 1, f"V{len(spelled)}", cells.data, strides=(1,))
+    characters = at_any_byte[cells.starts].view(np.uint8).reshape(-1, len(spelled)).T.copy()
     ms = days(characters[slice(*match.span(2))], match[2])
     ms += times_of_day(characters[slice(*match.span(4))], match[4])
     fits = (cells.ends - cells.starts == len(spelled)) & ~np.isnan(ms)

@@ -295,7 +295,9 @@ class QueryParser(Parser):
         if self.has_own_times():
             ms = times_like(query.time_model, cells[query.places["time"]])
             clock = CLOCKS.index("utc" if "+" in query.time_model else "local")
-        is_good = np.asarray(~np.isinf([ms, *read.values()]).any(axis=0))
+        is_good = ~np.isinf(ms)
+        for values in read.values():
+            is_good &= ~np.isinf(values)
         if query.is_spaced:
             is_good &= np.frombuffer(lines.data, np.uint8)[cells[1].starts] == ord(" ")
         if query.key_role == "index" and "uuid" in query.places:

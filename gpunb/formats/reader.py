@@ -157,6 +157,7 @@ class Reader:
         self._line_count = known + piece.count(b"\n", rest)
         if len(lines) and (lines.ends - lines.starts).max() > limits.LINE_BYTES:
             raise too_long()
+        lines.is_far_from_the_end = self.source.size - self.source.offset > 1 << 16
         if len(lines) > 1000 and b", " in piece[-200:]:
             lines.places_of(",")
         return lines

@@ -40,7 +40,7 @@ class Scanner:
         self._day_ms: int | None = None
 
     def feed(self, lines: Lines) -> None:
-        position, body = 0, len(lines) - _TAIL_LINES
+        position, body = 0, len(lines) - (0 if lines.is_far_from_the_end else _TAIL_LINES)
         while position < body:
             window = lines[position : min(body, position + self._window)]
             done = self._feed_window(window)

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from gpunb.errors import LogError
 from gpunb.formats import limits
 
-CHUNK_BYTES = 2 << 20
+CHUNK_BYTES = 4 << 20
 _HEAD_BYTES = 256
 _GZIP = b"\x1f\x8b"
 _OTHER_FILES = {

@@ -140,7 +140,8 @@ class Timeline:
 
 def _chain(latest_clash: Integers, guess: Integers) -> Integers:
     """Start a sample at each row that clashes with one of the sample before. `guess` is usually that already."""
-    if np.array_equal(np.searchsorted(latest_clash, guess), np.append(guess[1:], len(latest_clash))):
+    is_unbroken = latest_clash[np.append(guess[1:], len(latest_clash)) - 1] < guess
+    if is_unbroken.all() and (latest_clash[guess[1:]] >= guess[:-1]).all():
         return guess
     following = np.searchsorted(latest_clash, np.arange(len(latest_clash))).tolist()
     starts = [0]
