@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from lab import chromium
-from logs import DMON, read
+from logs import DMON, read, read_damaged
 from made_runs import START, T, during, made_run, made_text, neighbour
 from support import wait_until
 
@@ -177,3 +177,20 @@ def test_a_figure_shows_one_measurement():
 def test_a_run_that_died_shows_the_memory_that_it_last_held():
     run = made_run({}, host={"ram": during(0, 598, 3000 + T, np.nan)}, end={"status": "died"})
     assert Chart.of(run._contents).traces["node", None].latest["ram"] == 3597
+
+
+@pytest.mark.parametrize("order", ["four a second", "newest first", "shuffled", "twice"])
+def test_thinning_says_so_where_only_its_rows_can_give_the_totals(order):
+    seconds = {
+        "four a second": np.repeat(T, 4),
+        "newest first": T[::-1],
+        "shuffled": np.random.default_rng(0).permutation(T),
+        "twice": np.tile(T, 2),
+    }[order].astype(int)
+    rows = (
+        f"2025/03/14 10:{s // 60:02}:{s % 60:02}, 0, {(100, 400)[n % 4 in (1, 2)]}.00 W\n"
+        for n, s in enumerate(seconds)
+    )
+    run = read_damaged("timestamp, index, power.draw [W]\n" + "".join(rows), every="10s")
+    assert any("from the thinned rows" in note for note in run.notes)
+    assert run.energy().joules[0] == pytest.approx(250 * 599, rel=0.03)

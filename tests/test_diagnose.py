@@ -5,6 +5,8 @@ import pytest
 from logs import DMON, read
 from made_runs import START, T, during, made_run, neighbour
 
+import gpunb
+
 STARVED = {"sm": np.where(T % 5 < 2, 90, 0)}
 IDLE = {"sm": 0, "fb": 0, "pwr": 60, "pclk": 210}
 LOADING = [
@@ -143,7 +145,7 @@ def test_empty_rows_are_a_gap_for_a_lost_gpu_and_not_in_another_tools_log():
     lost = dict.fromkeys(
         ["sm", "fb", "fb_total", "pwr", "temp", "pclk", "throttle"], during(0, 300, 50, np.nan)
     )
-    assert "gaps" in [finding.kind for finding in made_run({}, lost).diagnose()]
+    assert "gaps" in [finding.kind for finding in gpunb.read(made_run({}, lost).save("a.gpulog")).diagnose()]
     assert read("# gpu  sm  mem\n0 0 0\n" + "0 - -\n" * 60).diagnose() == []
 
 

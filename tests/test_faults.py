@@ -87,8 +87,10 @@ def test_a_deleted_log_directory_loses_no_sample(simulated, tmp_path, monkeypatc
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     folder = Path("logs" if options else "store").absolute()
     with gpunb.record(interval=0.01, **options) as run:
+        (sampler := sampler_of(run)).suspend()  # It must not rotate yet.
         feed, before = run._origin.feed(), run.df
         shutil.rmtree(folder)
+        sampler.resume()
         if goes_on:
             wait_until(lambda: len(run.df) > len(before) + 800)
     feed.poll()
@@ -100,6 +102,13 @@ def test_a_deleted_log_directory_loses_no_sample(simulated, tmp_path, monkeypatc
     assert run.df.head(len(before)).equals(before)
     assert gpunb.read(run.path).df.equals(run.df)
     assert gpunb.last().df.equals(run.df)
+
+
+def test_a_deleted_log_is_rescued_though_another_has_taken_its_path(simulated):
+    first = gpunb.start(path="logs/a.gpulog")
+    shutil.rmtree("logs")
+    second = gpunb.start(path="logs/a.gpulog", gpus=1)
+    assert [run.stop().df.gpu.nunique() for run in (first, second)] == [4, 1]
 
 
 def test_a_path_that_cannot_be_written_is_refused_before_the_block(simulated):

@@ -30,6 +30,11 @@ else:
 """
 
 
+@pytest.fixture
+def any_age(monkeypatch):
+    monkeypatch.setattr(process_tree, "_YOUNGEST_SECONDS", 0)
+
+
 @pytest.mark.parametrize("has_proc", [True, False])
 def test_usage_agrees_with_psutil_whatever_the_name(tmp_path, monkeypatch, has_proc):
     monkeypatch.setattr(process_files, "_HAS_PROC", has_proc)
@@ -51,7 +56,7 @@ def test_usage_agrees_with_psutil_whatever_the_name(tmp_path, monkeypatch, has_p
             read()
 
 
-def test_shared_pages_count_once_until_a_worker_writes_to_them(monkeypatch):
+def test_shared_pages_count_once_until_a_worker_writes_to_them(monkeypatch, any_age):
     monkeypatch.setattr(process_tree, "_WEIGHING_SHARE", 1)
     weighed, weigh = [], psutil.Process.memory_full_info
     monkeypatch.setattr(psutil.Process, "memory_full_info", lambda self: weighed.append(self) or weigh(self))
@@ -83,7 +88,7 @@ if sys.stdin.readline():
 """
 
 
-def test_pages_shared_with_a_stranger_still_count_when_a_child_appears(tmp_path):
+def test_pages_shared_with_a_stranger_still_count_when_a_child_appears(tmp_path, any_age):
     (library := tmp_path / "library").write_bytes(bytes(100 * MIB))
     command = [sys.executable, "-c", SHARING, library]
     with subprocess.Popen(command, **PIPES) as stranger, subprocess.Popen(command, **PIPES) as job:
@@ -112,7 +117,7 @@ with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
 """
 
 
-def test_a_fork_that_is_not_weighed_yet_does_not_double_the_memory():
+def test_a_fork_that_is_not_weighed_yet_does_not_double_the_memory(any_age):
     with subprocess.Popen([sys.executable, "-c", FORKING_LATE], **PIPES) as job:
         job.stdout.readline()
         tree = process_tree.ProcessTree(job.pid)
@@ -160,3 +165,29 @@ def test_stacked_disks_and_virtual_interfaces_do_not_count(tmp_path):
         (tmp_path / path).mkdir(parents=True)
     assert traffic.physical_disks(tmp_path / "block") == {"nvme0n1"}
     assert traffic.physical_interfaces(tmp_path / "net") == {"ib0"}
+
+
+def test_a_child_that_still_runs_in_its_parents_memory_does_not_double_it(monkeypatch):
+    monkeypatch.setattr(process_tree, "_YOUNGEST_SECONDS", 600)
+    os.mkfifo("gate")
+    script = "import os; held = b'x' * (200 << 20)\n"
+    script += "os.posix_spawnp('true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'gate', os.O_RDONLY, 0)])"
+    with subprocess.Popen([sys.executable, "-c", script]) as job:
+        wait_until(psutil.Process(job.pid).children)
+        tree = process_tree.ProcessTree(job.pid)
+        tree.weigh()
+        held = tree.memory_bytes()
+        open("gate", "w").close()
+    assert 200 < held / MIB < 250
+
+
+def test_a_fork_that_starts_a_program_after_the_walk_does_not_double_the_memory(any_age):
+    script = "import os; held = b'x' * (200 << 20)\n"
+    script += "if os.fork() == 0: print(flush=True); os.read(0, 1); os.execlp('sh', 'sh', '-c', 'echo; cat')\nos.wait()"
+    with subprocess.Popen([sys.executable, "-c", script], **PIPES) as job:
+        job.stdout.readline()
+        tree = process_tree.ProcessTree(job.pid)
+        os.write(job.stdin.fileno(), b"\n")
+        job.stdout.readline()
+        tree.weigh()
+        assert 200 < tree.memory_bytes() / MIB < 250

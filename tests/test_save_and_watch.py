@@ -163,3 +163,21 @@ def test_watch_refuses_what_cannot_become_a_log():
     for path, answer in (("model.pt", "binary"), ("missing.log", "does not exist")):
         with pytest.raises(gpunb.LogError, match=answer):
             gpunb.watch(path)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [QUERY.encode("utf-16"), f"Job 12\n{QUERY}".encode(), QUERY.partition("\n")[2].encode(), DMON.encode()],
+)
+def test_save_leaves_any_other_tools_log_alone(tmp_path, data):
+    (tmp_path / "b.csv").write_bytes(data)
+    with pytest.raises(gpunb.LogError, match="left alone"):
+        read(DMON).save("b.csv")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "gpulog"])
+@pytest.mark.parametrize("old", ["", "name,loss\na,0.5\n"])
+def test_save_replaces_other_files_and_its_own(tmp_path, suffix, old):
+    (tmp_path / f"b.{suffix}").write_text(old)
+    for text in (DMON, QUERY):
+        assert len(gpunb.read(read(text).save(f"b.{suffix}")).df) == len(read(text).df)

@@ -1,6 +1,7 @@
 """A directory is a run: ranks, attempts, and many workers in one view."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from lab import chromium
 from logs import DMON
 from made_runs import START, T, made_text
 from standins import nvml
-from support import ROOT, python, wait_until
+from support import ROOT, is_gone, python, sampler_of, wait_until
 
 import gpunb
 from gpunb.recording import client
@@ -101,6 +102,29 @@ def test_ranks_on_slices_of_one_card_count_its_power_once(driver, monkeypatch):
     driver.set(0, energy=9_130_000)
     ranks[1].communicate("\n")
     assert run.energy().joules.tolist() == [100, 30]
+    assert 0 < run.summary(by="worker").pwr_mean[0] < 1.2 * 212.34
+
+
+def test_a_killed_jobs_claims_charge_no_energy_to_the_next(driver, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    (killed,) = start_ranks(monkeypatch, 1)
+    (sampler := sampler_of(gpunb.read(next(Path("job").iterdir())))).kill()
+    killed.kill()
+    killed.communicate()
+    wait_until(lambda: is_gone(sampler))
+    driver.set(0, energy=59_000_000)
+    (requeued,) = start_ranks(monkeypatch, 1)
+    driver.set(0, energy=59_030_000)
+    requeued.communicate("\n")
+    assert gpunb.read("job").energy().joules[0] == 30
+
+
+def test_ranks_whose_directory_is_deleted_stay_one_run(driver, monkeypatch):
+    ranks = start_ranks(monkeypatch, 2)
+    shutil.rmtree("job")
+    for rank in ranks:
+        rank.communicate("\n")
+    assert (gpunb.last().spans["rank"].tolist(), len(gpunb.runs())) == ([0, 1], 1)
 
 
 def test_tasks_that_each_call_their_gpu_0_are_told_apart_by_uuid():

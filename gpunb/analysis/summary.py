@@ -53,8 +53,22 @@ def labelled(table: pd.DataFrame, facts: Facts) -> pd.DataFrame:
 def across_gpus(facts: Facts, key: str) -> pd.DataFrame:
     """Combine the job's own GPUs by `worker`, or into one row for the whole `run`."""
     table = _table(facts, facts.own_gpus).assign(run="")
+    table["pwr_mean"] *= _power_shares(facts)
     combined: pd.DataFrame = table.groupby(key, sort=False).agg(**_ACROSS_GPUS)
     return combined.reset_index()
+
+
+def _power_shares(facts: Facts) -> list[float]:
+    """A card's power passes to another MIG slice when a rank ends, so each slice's mean counts for its time."""
+    inventory = facts.contents.inventory
+    slices = {
+        gpu.key: gpu.tally() for gpu in facts.own_gpus if (inventory[gpu.key].uuid or "").startswith("MIG")
+    }
+    seconds = max((tally.covered_seconds("fb") for tally in slices.values()), default=0)
+    return [
+        min(1, slices[gpu.key].covered_seconds("pwr") / seconds) if gpu.key in slices and seconds else 1
+        for gpu in facts.own_gpus
+    ]
 
 
 def _by_gpu(facts: Facts) -> pd.DataFrame:

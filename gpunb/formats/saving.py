@@ -19,17 +19,18 @@ from gpunb.errors import LogError
 from gpunb.formats import parquet
 from gpunb.formats.contents import Contents
 from gpunb.formats.export_csv import KEYS, SIMULATED, ExportParser, as_text_cell
+from gpunb.formats.files import LogFile
 from gpunb.formats.gpulog_status import is_being_recorded, peek_info
 from gpunb.formats.gpulog_writer import SUFFIX, opening_lines, record_line, unit_word
-from gpunb.formats.loading import Part
+from gpunb.formats.loading import Part, load
 from gpunb.formats.model import Log, RunInfo
-from gpunb.formats.parser import Context
-from gpunb.formats.query_header import query_in
+from gpunb.formats.parser import Options
 from gpunb.measurements import describe
 from gpunb.text import listed, printable, reason_of
 
 SUFFIXES = (SUFFIX, ".csv", ".parquet")
 _ROWS_AT_ONCE = 50_000
+_HEAD_BYTES = 1 << 16
 
 
 def save(contents: Contents, path: Path) -> None:
@@ -40,7 +41,7 @@ def save(contents: Contents, path: Path) -> None:
         )
     if (info := peek_info(path)) and is_being_recorded(path, info):
         raise LogError(f"{path} is still being recorded. Choose another path.")
-    if (info and info.sampler_pid is not None) or _is_a_query(path):
+    if info.sampler_pid is not None if info else _is_another_tools_log(path):
         raise LogError(f"{path} is the log of another run, so it is left alone. Choose another path.")
     with replacing(path) as draft:
         if suffix == ".parquet":
@@ -51,9 +52,7 @@ def save(contents: Contents, path: Path) -> None:
 
 
 def save_page(page: str, path: Path) -> None:
-    is_page = path.suffix.lower() in (".html", ".htm") or _first_line_of(path).lower().startswith(
-        "<!doctype html"
-    )
+    is_page = path.suffix.lower() in (".html", ".htm") or _head_of(path).lower().startswith(b"<!doctype html")
     if not is_page and path.is_file() and path.stat().st_size:
         raise LogError(
             f"{path} exists and is not a report, so it is left alone. Choose a name that ends in .html."
@@ -62,17 +61,23 @@ def save_page(page: str, path: Path) -> None:
         draft.write_text(page, "utf-8", errors="replace")
 
 
-def _is_a_query(path: Path) -> bool:
-    line = _first_line_of(path)
-    return not ExportParser.recognises(line, Context()) and query_in(line, ()) is not None
+def _is_another_tools_log(path: Path) -> bool:
+    head = _head_of(path)
+    if parquet.is_parquet(head):
+        return False
+    try:
+        parts, _ = load([LogFile(head, "log")], Options(dayfirst=True), None)
+    except LogError as error:
+        return "columns=" in str(error)  # It looks like a query without its header.
+    return any(part.log.info.source != ExportParser.title for part in parts)
 
 
-def _first_line_of(path: Path) -> str:
+def _head_of(path: Path) -> bytes:
     with suppress(OSError):
         if path.is_file():
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                return file.readline(4096).strip()
-    return ""
+            with path.open("rb") as file:
+                return file.read(_HEAD_BYTES)
+    return b""
 
 
 @contextmanager

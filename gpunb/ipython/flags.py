@@ -106,7 +106,7 @@ def _check_name(name: str | None, words: list[str]) -> None:
     if words in (["on"], ["off"]):
         raise UsageError(f"To record every cell or to end that, write %gpulog {name}, with one %.")
     for flag, value, following in zip(words, words[1:], words[2:], strict=False):
-        is_index = flag in ("-i", "--gpus") and re.fullmatch(r"[0-7]", following)
+        is_index = flag in ("-i", "--gpus") and re.fullmatch(r"[\d,]+ [0-7]", f"{value} {following}")
         is_list = flag in ("-i", "--gpus", "-m", "--measurement") and value.endswith(",")
         if following == name and (is_index or is_list):
             raise UsageError(

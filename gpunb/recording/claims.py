@@ -31,15 +31,19 @@ class Claims:
     def take(self, thing: str, message: Mapping[str, object]) -> bool:
         """Claim `thing` if it is free, with a message for those who wait, and return whether it is held."""
         if thing not in self._held:
-            with suppress(BlockingIOError):
+            try:
                 self._held[thing] = self._lock(thing, json.dumps(message))
+            except BlockingIOError:
+                self.listen(thing)
         return thing in self._held
 
+    def listen(self, thing: str) -> None:
+        """Read the message on a thing that is known to be held. On any other, it may be a killed job's."""
+        with suppress(OSError, ValueError):
+            self._told[thing] = json.loads(self._path(thing).read_bytes())
+
     def told(self, thing: str) -> dict[str, Any]:
-        """Return the last message seen from another holder of `thing`, who may have let go since."""
-        if self._folder and thing not in self._held:
-            with suppress(OSError, ValueError):
-                self._told[thing] = json.loads(self._path(thing).read_bytes())
+        """Return the last message from another holder of `thing`, who may have let go since."""
         return self._told.get(thing, {})
 
     def _lock(self, thing: str, message: str) -> int | None:

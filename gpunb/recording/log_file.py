@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from gpunb.errors import LogError
 from gpunb.formats.gpulog_status import earlier_parts, is_being_recorded, part_path, peek_info
 from gpunb.formats.gpulog_writer import SUFFIX, record_line
@@ -90,8 +92,9 @@ class LogFile:
 
     def is_deleted(self) -> bool:
         with suppress(OSError):
-            # Some network file systems count no links at all.
-            return os.fstat(self._descriptor).st_nlink == 0 and not self.path.exists()
+            # Some network file systems count no links at all, so the path is asked too.
+            if (own := os.fstat(self._descriptor)).st_nlink == 0:
+                return not (self.path.exists() and os.path.samestat(own, self.path.stat()))
         return False
 
     def rescue(self) -> None:
@@ -176,8 +179,13 @@ def _path_in(folder: Path, request: Request, info: RunInfo) -> Path:
     entry = store.entry_name(request.id, int(info.start or 0))
     if not request.is_directory:
         return folder / f"{entry}{SUFFIX}"
-    (folder / entry).mkdir(mode=0o700, exist_ok=True)
-    return folder / entry / f"{file_word(info.worker)}-{entry}{SUFFIX}"
+    shared = entry
+    if request.claim_scope and request.root_pid:  # All ranks must come to the same name.
+        with suppress(psutil.Error):
+            launched_ms = int(1000 * psutil.Process(request.root_pid).create_time())
+            shared = store.entry_name(request.claim_scope, launched_ms)
+    (folder / shared).mkdir(mode=0o700, exist_ok=True)
+    return folder / shared / f"{file_word(info.worker)}-{entry}{SUFFIX}"
 
 
 def file_word(text: str) -> str:

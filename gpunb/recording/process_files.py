@@ -1,5 +1,6 @@
 """What Linux tells of a process in one short read, where psutil takes several. Other systems go through psutil."""
 
+import math
 import mmap
 import os
 import sys
@@ -8,6 +9,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
+
+from gpunb.recording.clock import steady
 
 _HAS_PROC = sys.platform == "linux"
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK") if _HAS_PROC else 0
@@ -19,6 +22,7 @@ class Usage(NamedTuple):
     """Of the children that it has waited for."""
     rss: int
     page_faults: int | None = None
+    age_seconds: float = math.inf
 
 
 def read_file(path: str) -> bytes:
@@ -37,7 +41,8 @@ def usage_of(pid: int) -> Usage:
             # The process's name comes first, and may hold anything.
             words = read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()
             own, reaped = ((int(words[at]) + int(words[at + 1])) / _TICKS_A_SECOND for at in (11, 13))
-            return Usage(own, reaped, int(words[21]) * mmap.PAGESIZE, int(words[7]) + int(words[9]))
+            age = steady() - int(words[19]) / _TICKS_A_SECOND
+            return Usage(own, reaped, int(words[21]) * mmap.PAGESIZE, int(words[7]) + int(words[9]), age)
     process = psutil.Process(pid)
     times = process.cpu_times()
     return Usage(sum(times[:2]), sum(times[2:4]), process.memory_info().rss)

@@ -13,6 +13,8 @@ from gpunb.recording.process_files import Usage, Watched, descendants, usage_of
 _WEIGHING_SHARE = 0.01
 # and waits until this share of the memory can have changed hands.
 _WEIGHING_TOLERANCE = 0.02
+# Until a new child has started its program, it may show its parent's very pages as its own.
+_YOUNGEST_SECONDS = 0.15
 
 
 class _Sharing(NamedTuple):
@@ -84,17 +86,27 @@ class ProcessTree:
         self._members, self._own, self._walked_at = members, own, now
 
     def weigh(self) -> None:
-        started, usages = time.monotonic(), {self._root_pid: self._own, **self._members}
-        if not self._members or started < self._weigh_at or not self._may_have_shifted(usages):
+        # Under a time namespace, ages can come out below zero.
+        settled = {
+            pid: usage
+            for pid, usage in self._members.items()
+            if not 0 <= usage.age_seconds < _YOUNGEST_SECONDS
+        }
+        started, usages = time.monotonic(), {self._root_pid: self._own, **settled}
+        if not settled:
+            self._sharing, self._weighed, self._is_unknown = {}, {}, False
+        if not settled or started < self._weigh_at or not self._may_have_shifted(usages):
             return
         # By the clock, a busy machine would put off the next weighing for minutes.
-        sharing, cpu_before = {}, time.thread_time()
+        members, sharing, cpu_before = dict(self._members), {}, time.thread_time()
         for pid in usages:
             with suppress(psutil.Error):
                 memory = psutil.Process(pid).memory_full_info()
                 own_part = getattr(memory, "pss", memory.uss)
                 sharing[pid] = _Sharing(memory.rss - memory.uss, memory.rss - own_part)
-        self._sharing, self._weighed, self._is_unknown = sharing, usages, False
+                if pid in members:  # It may have started another program since the walk.
+                    members[pid] = usages[pid] = usages[pid]._replace(rss=memory.rss)
+        self._members, self._sharing, self._weighed, self._is_unknown = members, sharing, usages, False
         self._weigh_at = started + (time.thread_time() - cpu_before) / _WEIGHING_SHARE
 
     def _may_have_shifted(self, usages: dict[int, Usage]) -> bool:

@@ -30,7 +30,9 @@ class Share:
             if gpu in source.cards and gpu not in self._energy_offsets:
                 card, own_zero = f"card {source.cards[gpu] or name}", source.energy_zeros.get(gpu)
                 zero = claims.told(card).get("energy_zero", own_zero)
-                if gpu in focus and claims.take(card, {"energy_zero": zero}):
+                if gpu not in focus:
+                    claims.listen(card)
+                elif claims.take(card, {"energy_zero": zero}):
                     self._energy_offsets[gpu] = 0 if zero is None or own_zero is None else own_zero - zero
         source.focus = focus
         foreign = [name for gpu, name in self._names.items() if gpu not in focus] + [_HOST] * (

@@ -74,7 +74,7 @@ def _cause(case: Case, log: Log) -> tuple[str, str]:
 
 def gaps(case: Case) -> Iterator[Finding]:
     found = []
-    live_workers = {log.info.worker for log in case.contents.logs if log.info.sampler_pid is not None}
+    live_workers = {log.info.worker for log in case.contents.logs if log.info.id}
     for gpu in case.gpus if case.contents.windows is None else ():
         has_reading = (
             np.isfinite(list(gpu.columns.values())).any(axis=0) if gpu.columns else np.zeros(0, bool)

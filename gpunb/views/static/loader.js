@@ -26,7 +26,13 @@ export default {
   // Messages arrive before any view exists, and go on after the last one has gone.
   initialize({ model }) {
     const [tag, id] = [model.get("_tag"), model.get("_chart")];
-    const ask = () => model.send({ kind: "resend", library: !library(tag).isStarted });
+    const ask = () => {
+      try {
+        model.send({ kind: "resend", library: !library(tag).isStarted });
+      } catch {
+        // The kernel is gone, which the plot says by itself.
+      }
+    };
     // After a page reload nothing comes unasked. A busy kernel answers when its cell ends.
     const reminder = setTimeout(ask, 2000);
     model.on("msg:custom", (message, buffers) => {
