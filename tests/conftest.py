@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,11 @@ from support import ROOT, install_tool, require
 
 from gpunb import finding_runs, sim
 from gpunb.recording import channel, client
+
+
+def pytest_configure():
+    # A shell starts its background jobs with interrupts ignored, which their children would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_ignore_collect(collection_path, config):

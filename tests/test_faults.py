@@ -133,12 +133,12 @@ def test_an_unwritable_store_falls_back_to_a_private_temp_folder(simulated, tmp_
 def test_a_driver_that_hangs_does_not_hold_the_block(driver):
     with gpunb.record(interval=0.02) as run:
         wait_for_samples(run)
+        stuck = sampler_of(run)
         driver.set(0, hangs=1)
         time.sleep(0.1)
-    stuck = sampler_of(run) if psutil.pid_exists(run._contents.logs[0].info.sampler_pid) else None
     assert run.status == gpunb.read(run.path).status == "finished"
     assert any("stopped answering" in note for note in run.notes)
-    wait_until(lambda: stuck is None or is_gone(stuck))
+    wait_until(lambda: is_gone(stuck))
 
 
 def test_setting_the_clock_back_does_not_move_a_runs_time(simulated, tmp_path, monkeypatch):
