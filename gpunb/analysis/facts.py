@@ -30,6 +30,11 @@ class Facts:
         return {worker for (worker, _), device in self.contents.inventory.items() if device.used}
 
     @cached_property
+    def recorded_workers(self) -> set[str]:
+        """The workers that gpunb itself recorded, unlike those of another tool's log."""
+        return {log.info.worker for log in self.contents.logs if log.info.id}
+
+    @cached_property
     def own_gpus(self) -> list[Series]:
         """The GPUs that the job used or was allotted; on a machine where it was seen on none, all."""
         own = {key for key, device in self.contents.inventory.items() if device.used or device.allotted}

@@ -10,6 +10,8 @@ Floats = NDArray[np.float64]
 
 IDLE_SM = 5
 """At or below this utilisation a GPU counts as idle."""
+PACE_SAMPLES = 33
+"""How many earlier times a reader of pieces keeps for `longest_step`."""
 TALLIED = (
     "sm",
     "mem",

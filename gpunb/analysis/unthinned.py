@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpunb.analysis.tally import Floats, Tally, Totals, longest_step
+from gpunb.analysis.tally import PACE_SAMPLES, Floats, Tally, Totals, longest_step
 from gpunb.formats.blocks import Block
 from gpunb.formats.model import Log
 
-_PACE_SAMPLES = 33
 _FROM_THE_ROWS = (
     "Times repeat or are out of order, so the totals come from the thinned rows, which end up to a period early. "
     "For exact ones, read it without every=."
@@ -40,7 +39,7 @@ class Unthinned:
             own, device = block.rows(block.gpu == gpu), self._devices[log, None if is_host else gpu]
             times = np.concatenate((device.recent, own.elapsed))
             device.recent, device.longest_step = (
-                times[-_PACE_SAMPLES:].copy(),
+                times[-PACE_SAMPLES:].copy(),
                 longest_step(log.info.interval, times),
             )
             steps = np.diff(times[-len(own.elapsed) - 1 :])

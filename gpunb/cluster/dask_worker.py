@@ -24,9 +24,6 @@ class _Served:
         self.ticket, self.folder = ticket, folder
         self.watchdog: asyncio.Task[None] | None = None
 
-    def end(self, status: Status) -> None:
-        self.ticket.stop(status)
-
 
 # By run and worker, since the workers of a local cluster may share a process.
 _served: dict[tuple[str, str], _Served] = {}
@@ -61,7 +58,7 @@ async def drain(
     """Return the log's whole lines from `offset` on, its warnings, and whether that was all."""
     served = _served[key := (run_id, dask_worker.address)]
     if status:
-        await asyncio.to_thread(served.end, status)
+        await asyncio.to_thread(served.ticket.stop, status)
     has_ended = served.ticket.ended.is_set()
     with Path(served.ticket.path or "").open("rb") as file:
         file.seek(offset)
@@ -94,5 +91,5 @@ async def _end_with_the_client(key: tuple[str, str], client_id: str, worker: Any
         pass  # The scheduler is gone, and the client with it.
     finally:
         if served := _served.get(key):
-            await asyncio.to_thread(served.end, "interrupted")
+            await asyncio.to_thread(served.ticket.stop, "interrupted")
             _forget(key)

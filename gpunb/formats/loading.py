@@ -135,15 +135,15 @@ def _add(parts: dict[Log, Part], batch: Batch, every: Thinning | None) -> int:
                 every.witness(batch.log, block, blocks is part.host)
             blocks.append(thinning.summed(block, every.seconds) if every else block)
             size += 8 * len(block.gpu) * (len(block.columns) + 4)
-    # gpunb looks at the processes once a second.
-    looks = (
-        [entry for entry in batch.processes if isinstance(entry, str) and entry[1] == "p"] if every else []
-    )
-    skipped = set(looks) - set(looks[:: max(1, int(every.seconds) if every else 1)]) - set(looks[-1:])
-    part.processes += (
-        [entry for entry in batch.processes if entry not in skipped] if skipped else batch.processes
-    )
+    part.processes += _thinned_looks(batch.processes, every.seconds) if every else batch.processes
     return size
+
+
+def _thinned_looks(records: list[Sighting | str], seconds: float) -> list[Sighting | str]:
+    """gpunb looks at the processes once a second."""
+    looks = [entry for entry in records if isinstance(entry, str) and entry[1] == "p"]
+    skipped = set(looks) - set(looks[:: max(1, int(seconds))]) - set(looks[-1:])
+    return [entry for entry in records if entry not in skipped] if skipped else records
 
 
 def _finished(parts: Iterable[Part], every: Thinning | None) -> list[Part]:

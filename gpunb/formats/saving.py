@@ -63,7 +63,7 @@ def save_page(page: str, path: Path) -> None:
 
 def _is_another_tools_log(path: Path) -> bool:
     head = _head_of(path)
-    if parquet.is_parquet(head):
+    if not head or parquet.is_parquet(head):
         return False
     try:
         parts, _ = load([LogFile(head, "log")], Options(dayfirst=True), None)

@@ -106,8 +106,8 @@ class HostMeter:
             if memory := self._tree.memory_bytes():  # A process that has just died reads 0.
                 values["ram"] = memory / MIB
                 self._recent_ram.append(values["ram"])
-        if "cpu" in values and self._tree.others_cores is None:
-            del values["cpu"]  # The children's part is not known yet.
+        if (others := self._tree.others_cores) is None:
+            values.pop("cpu", None)  # The children's part is not known yet.
         elif "cpu" in values:
-            values["cpu"] = min(values["cpu"] + (self._tree.others_cores or 0), _CORES)
+            values["cpu"] = min(values["cpu"] + others, _CORES)
         return values

@@ -57,9 +57,8 @@ class ProcessTree:
         divided = private = most_shared = largest = 0
         for pid, rss in [(self._root_pid, own), *((pid, usage.rss) for pid, usage in self._members.items())]:
             largest = max(largest, rss)
-            if sharing := self._sharing.get(
-                pid
-            ):  # A newcomer may be a fork, whose pages are counted already.
+            # A newcomer may be a fork, whose pages are counted already.
+            if sharing := self._sharing.get(pid):
                 divided += max(0, rss - sharing.others_part)
                 private += max(0, rss - sharing.shared)
                 most_shared = max(most_shared, min(rss, sharing.shared))

@@ -54,7 +54,7 @@ class Recorder:
         self._ownership = Ownership(self._root_pid, driver_shares_our_pids())
         self._annotations: Annotations | None = None
         self._share: Share | None = None
-        self._channel_folder, self._samples_host = channel_folder, True
+        self._channel_folder = channel_folder
         self._resources = ExitStack()
         self._has_seen_processes, self._stopping = Latch(), Latch()
         self._closing, self._listing = threading.Lock(), threading.Lock()
@@ -185,7 +185,10 @@ class Recorder:
         with self._closing:
             if self._share and not self.is_done:
                 self._share.renew()
-                self._samples_host = self._share.has_host
+
+    @property
+    def _samples_host(self) -> bool:
+        return self._share is None or self._share.has_host
 
     def _sample_until_stopped(self) -> None:
         source = self._source

@@ -6,7 +6,7 @@ from pathlib import Path
 from gpunb.recording import channel
 from gpunb.recording.annotations import Event
 from gpunb.recording.claims import Claims
-from gpunb.sources.base import CARD_NAMES, Readings, Source
+from gpunb.sources.base import Readings, Source
 
 _HOST = "host"
 
@@ -35,9 +35,9 @@ class Share:
                 elif claims.take(card, {"energy_zero": zero}):
                     self._energy_offsets[gpu] = 0 if zero is None or own_zero is None else own_zero - zero
         source.focus = focus
-        foreign = [name for gpu, name in self._names.items() if gpu not in focus] + [_HOST] * (
-            not self.has_host
-        )
+        foreign = [name for gpu, name in self._names.items() if gpu not in focus]
+        if not self.has_host:
+            foreign.append(_HOST)
         others = (claims.told(name).get("channel") for name in foreign)
         self._other_channels = {folder for folder in others if folder and folder != self._channel}
 
@@ -45,7 +45,7 @@ class Share:
         for gpu in self._source.cards:
             values = readings.get(gpu, {})
             if (offset := self._energy_offsets.get(gpu)) is None:
-                for name in CARD_NAMES:
+                for name in self._source.card_names:
                     values.pop(name, None)
             elif "energy" in values:
                 values["energy"] += offset

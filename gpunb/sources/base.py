@@ -9,8 +9,6 @@ from gpunb.formats.model import Device, ProcessRow
 
 Readings = dict[int, dict[str, float]]
 """Values by GPU and measurement. What could not be read is left out."""
-CARD_NAMES = ("pwr", "pwr_limit", "energy", "rxpci", "txpci", "nvlrx", "nvltx")
-"""Figures that people add up, so a card that is split gives them on one of its devices only."""
 
 
 class Noter(Protocol):
@@ -60,8 +58,10 @@ class Source:
     """Whether a sample may take longer than the interval."""
     focus: set[int] | None = None
     """The only GPUs that need be read, where other ranks sample the rest."""
+    card_names: Sequence[str] = ()
+    """Figures that people add up, so a card that is split gives them on one of its devices only."""
     cards: Mapping[int, str | None] = {}
-    """The card's UUID, for each GPU that gives a card's `CARD_NAMES`."""
+    """The card's UUID, for each GPU that gives a card's `card_names`."""
     energy_zeros: Mapping[int, float] = {}
     """What each GPU's hardware counter read, in joules, when its `energy` was 0."""
 

@@ -16,6 +16,7 @@ from gpunb.sources.base import Noter, Readings, Source, Unavailable, Wish
 from gpunb.sources.nvml_devices import NvmlDevice, ask, find_devices
 from gpunb.sources.nvml_processes import ProcessList
 from gpunb.sources.nvml_readings import (
+    CARD_NAMES,
     ENERGY_ZERO,
     EVERY_SAMPLE,
     EVERY_SECOND,
@@ -109,6 +110,7 @@ def _is_lasting(error: Exception) -> bool:
 class NvmlSource(Source):
     name = "nvml"
     columns = GPU_NAMES
+    card_names = CARD_NAMES
 
     def __init__(self, chosen: dict[int, NvmlDevice], note: Noter) -> None:
         self._note = note
@@ -116,7 +118,7 @@ class NvmlSource(Source):
         self._gpus = list(chosen)
         self._working = {gpu: device for gpu, device in chosen.items() if device.handle is not None}
         first_of_card = {device.index: gpu for gpu, device in reversed(self._working.items())}
-        self.cards = {gpu: chosen[gpu].card_uuid for gpu in first_of_card.values()}
+        self.cards = {gpu: next(iter(chosen[gpu].ids), None) for gpu in first_of_card.values()}
         self._probes, self._second_probes = self._probes_for(EVERY_SAMPLE), self._probes_for(EVERY_SECOND)
         self._profilers = {gpu: Profiler(device) for gpu, device in self._working.items()}
         self._slow_values: dict[str, tuple[float, Readings]] = {}

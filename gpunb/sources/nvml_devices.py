@@ -30,7 +30,6 @@ class NvmlDevice(Candidate):
     mig_instance: int | None = None
     is_slice: bool = False
     fault: str | None = None
-    card_uuid: str | None = None
 
 
 def ask(function: Callable[..., Any], *arguments: object) -> Any:
@@ -71,7 +70,6 @@ def _devices_of_card(index: int) -> list[NvmlDevice]:
         return [NvmlDevice(index, counted_by_cuda=not withheld, fault=str(error))]
     uuid, model = ask(pynvml.nvmlDeviceGetUUID, card), ask(pynvml.nvmlDeviceGetName, card)
     whole = NvmlDevice(index, (uuid,) if uuid else (), model, handle=card, card=card, uuid=uuid, name=model)
-    whole.card_uuid = uuid
     mig_mode = ask(pynvml.nvmlDeviceGetMigMode, card)
     if not mig_mode or mig_mode[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
         return [whole]
@@ -94,5 +92,4 @@ def _slice_of(whole: NvmlDevice, handle: Any) -> NvmlDevice:
         name=ask(pynvml.nvmlDeviceGetName, handle) or whole.name,
         mig_instance=instance,
         is_slice=True,
-        card_uuid=whole.uuid,
     )

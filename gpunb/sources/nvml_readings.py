@@ -234,3 +234,10 @@ EVERY_SECOND = (
 # The driver watches the bus for 20 ms in each PCIe call.
 PCIE = Reading(("rxpci", "txpci"), [_pcie], "once a card")
 NVLINK = Reading(("nvlrx", "nvltx"), [_nvlink(_NVLINK_KIB, 1024), _nvlink(_NVLINK5_BYTES, 1)], "once a card")
+
+CARD_NAMES = tuple(
+    name
+    for reading in (*EVERY_SAMPLE, *EVERY_SECOND, PCIE, NVLINK)
+    if reading.scope == "once a card"
+    for name in reading.names
+)

@@ -66,9 +66,8 @@ def choose(candidates: Sequence[_C], wish: Wish, variables: Variables = CUDA) ->
     numbered: dict[int, _C] = {}
     for candidate in (candidate for candidate in candidates if candidate in chosen):
         is_asked_by_spare = candidate in spares and str(spares[candidate]) in (wish.gpus or ())
-        numbered[
-            spares[candidate] if is_asked_by_spare or candidate.index in numbered else candidate.index
-        ] = candidate
+        takes_spare = is_asked_by_spare or candidate.index in numbered
+        numbered[spares[candidate] if takes_spare else candidate.index] = candidate
     return dict(sorted(numbered.items()))
 
 

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gpunb.formats.model import Span
 from gpunb.views.chart import Chart
@@ -20,7 +20,10 @@ class Shown(NamedTuple):
     worker: str
 
 
-def longest(spans: Iterable[Span]) -> list[Span]:
+_Spanning = TypeVar("_Spanning", Span, Shown)
+
+
+def longest(spans: Iterable[_Spanning]) -> list[_Spanning]:
     return heapq.nlargest(
         MOST_SPANS, spans, key=lambda span: math.inf if span.end is None else span.end - span.start
     )
@@ -43,7 +46,4 @@ def spans_and_marks(chart: Chart) -> tuple[list[Shown], list[Shown]]:
             )
         times = ((mark.name[:100], (mark.time - origin) / 1000) for mark in log.marks[-MOST_SPANS:])
         marks += [Shown(name, time, time, 0, worker) for name, time in times]
-    kept = heapq.nlargest(
-        MOST_SPANS, spans.values(), key=lambda s: math.inf if s.end is None else s.end - s.start
-    )
-    return sorted(kept, key=lambda span: span.start), marks[-MOST_SPANS:]
+    return sorted(longest(spans.values()), key=lambda span: span.start), marks[-MOST_SPANS:]

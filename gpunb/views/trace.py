@@ -6,10 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
-from gpunb.analysis.tally import Floats, Tally, Totals, longest_step
+from gpunb.analysis.tally import PACE_SAMPLES, Floats, Tally, Totals, longest_step
 from gpunb.views.means import Means
-
-_PACE_SAMPLES = 33
 
 
 class Trace:
@@ -36,7 +34,7 @@ class Trace:
         is_steady = interval and (not len(steps) or steps.max() <= 3 * interval)
         step = max(0.5, 3 * (interval or 0)) if is_steady else longest_step(interval, self._recent)
         self.pace = interval if is_steady and interval else step / 3
-        self._recent = self._recent[-_PACE_SAMPLES:].copy()
+        self._recent = self._recent[-PACE_SAMPLES:].copy()
         if new := [
             name for name, values in columns.items() if name not in self.names and not np.isnan(values).all()
         ]:

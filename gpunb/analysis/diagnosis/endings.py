@@ -74,14 +74,13 @@ def _cause(case: Case, log: Log) -> tuple[str, str]:
 
 def gaps(case: Case) -> Iterator[Finding]:
     found = []
-    live_workers = {log.info.worker for log in case.contents.logs if log.info.id}
     for gpu in case.gpus if case.contents.windows is None else ():
         has_reading = (
             np.isfinite(list(gpu.columns.values())).any(axis=0) if gpu.columns else np.zeros(0, bool)
         )
         if has_reading.any():
             # gpunb writes empty rows for a GPU that was lost. Other tools do for mere missing readings.
-            times = gpu.elapsed[has_reading] if gpu.worker in live_workers else gpu.elapsed
+            times = gpu.elapsed[has_reading] if gpu.worker in case.facts.recorded_workers else gpu.elapsed
             steps = np.diff(times, append=gpu.elapsed[-1])
             steps = steps[steps > max(gpu.longest_step, _SHORTEST_GAP_SECONDS)]
             if len(steps) and 100 * steps.sum() >= case.limits["gap_pct"] * seconds_of(gpu):

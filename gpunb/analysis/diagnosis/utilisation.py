@@ -34,8 +34,7 @@ def unused(case: Case) -> Iterator[Finding]:
     idle = [gpu for gpu in judged if _is_unused(case, gpu)]
     works = len(idle) < len(judged)
     # gpunb's own log knows which GPUs were the job's to use; on a shared server, the others are no fault.
-    live = {log.info.worker for log in case.contents.logs if log.info.id}
-    idle = [gpu for gpu in idle if gpu.worker not in live or case.device(gpu).allotted]
+    idle = [gpu for gpu in idle if gpu.worker not in case.facts.recorded_workers or case.device(gpu).allotted]
     if idle and (works or case.seconds >= case.limits["unused_seconds"]):
         shares = spread((100 - _share_above(gpu, case.limits["idle_sm"]) for gpu in idle), "%")
         working = [gpu for gpu in judged if not _is_unused(case, gpu)]
